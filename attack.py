@@ -1,0 +1,4 @@
+from tracenorm.cli.attack import main
+
+if __name__ == "__main__":
+    main()

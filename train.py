@@ -1,0 +1,4 @@
+from tracenorm.cli.train import main
+
+if __name__ == "__main__":
+    main()
