@@ -1,0 +1,2 @@
+# Curves go to metrics.csv in the output folder. Nothing leaves the machine.
+name: csv

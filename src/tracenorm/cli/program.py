@@ -1,0 +1,58 @@
+"""The wrapper that turns a job function into a command.
+
+def train(cfg: DictConfig, job: Job) -> None:
+    from tracenorm.training import ...        # heavy imports stay inside, so that --help is quick
+
+    job.claim(data=fingerprint)               # before anything is written to job.folder
+    if not job.finished:
+        job.trainer(callbacks=[...]).fit(...)
+
+def main(argv: list[str] | None = None) -> None:
+    run("train", train, argv)                 # conf/train.yaml lists `job` first among its defaults
+"""
+
+import os
+import shlex
+import sys
+from functools import cache, partial, update_wrapper
+
+import hydra
+from hydra.core.utils import env_override
+from omegaconf import DictConfig
+
+from tracenorm.cli import sweep
+from tracenorm.cli.cells import run_cell
+from tracenorm.cli.failures import end_with, exit_on_sigterm, one_line_errors
+from tracenorm.cli.job import Job, JobFunction
+
+_LEADER = "TRACENORM_LEADER"  # the process that the user started; joblib's workers and DDP's ranks inherit it
+
+
+def run(name: str, function: JobFunction, argv: list[str] | None = None) -> None:
+    """Run `function` once, or once per cell of a sweep, on conf/`name`.yaml. Any failure raises SystemExit."""
+    original = sys.argv
+    argv = original[1:] if argv is None else argv
+    # Hydra names the job after the function's module.
+    task = update_wrapper(partial(_task, name, function, shlex.join([f"tracenorm-{name}", *argv])), function)
+    environment = {"HYDRA_FULL_ERROR": "1", _LEADER: os.environ.get(_LEADER, str(os.getpid()))}
+    sys.argv = [original[0], *argv]
+    try:
+        with one_line_errors(), exit_on_sigterm(), env_override(environment), sweep.SCOPE:
+            hydra.main("pkg://tracenorm.conf", name, version_base="1.3")(task)()
+    finally:
+        sys.argv = original
+
+
+def _task(name: str, function: JobFunction, command: str, cfg: DictConfig) -> None:
+    job = Job(name, command, cfg)
+    leader = int(os.environ.get(_LEADER, os.getpid()))
+    if leader != os.getpid() and not sweep.launched_by(job.hydra, "Slurm"):
+        _follow(leader)
+    if job.in_sweep:
+        run_cell(partial(job.run, function), sweep.outcome_file(job.hydra, job.hydra.job.num))
+    else:
+        with one_line_errors():  # before Hydra adds lines of its own
+            job.run(function)
+
+
+_follow = cache(end_with)  # a worker runs many jobs, and needs one watcher

@@ -1,0 +1,156 @@
+"""A sweep as its parent process sees it: the plan of cells, their outcomes, and the merged results."""
+
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.experimental.callback import Callback
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from tracenorm.cli import devices
+from tracenorm.cli.failures import one_line_errors, report
+from tracenorm.cli.record import INCIDENTAL, RECORD, Record, is_under, occupy
+from tracenorm.errors import InputError
+from tracenorm.files import atomic_write
+
+# Hydra tells a callback that a sweep starts, but not that it broke off. `run` holds this open around Hydra.
+SCOPE = ExitStack()
+
+
+class SweepStart(Callback):
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        with one_line_errors():  # Hydra would turn an exception into a warning
+            SCOPE.enter_context(_sweep(config))
+
+
+def is_sweep(hydra: Any) -> bool:
+    return hydra.mode == RunMode.MULTIRUN
+
+
+def launched_by(hydra: Any, launcher: str) -> bool:
+    return is_sweep(hydra) and launcher in hydra.launcher._target_
+
+
+def ranks_provided(hydra: Any) -> bool:
+    return launched_by(hydra, "Slurm") and hydra.launcher.tasks_per_node * hydra.launcher.nodes > 1
+
+
+def neighbours(hydra: Any) -> tuple[int, Path]:
+    """How many of the sweep's jobs run on this machine at once, and the folder of their slots."""
+    if not is_sweep(hydra):
+        return 1, Path()
+    return _plan(hydra)["workers"], _state(hydra)
+
+
+def outcome_file(hydra: Any, number: int) -> Path:
+    """Empty once job `number` has succeeded, its error once it has failed, and absent until then."""
+    return _state(hydra) / f"{number}.outcome"
+
+
+def _state(hydra: Any) -> Path:
+    return Path(hydra.runtime.cwd, hydra.sweep.dir, ".sweep")
+
+
+def _plan(hydra: Any) -> dict[str, Any]:
+    return json.loads((_state(hydra) / "plan.json").read_bytes())
+
+
+OmegaConf.register_new_resolver("workers", lambda _root_: _plan(_root_.hydra)["workers"], replace=True)
+OmegaConf.register_new_resolver("cell", lambda job, _root_: _plan(_root_.hydra)["folders"][job], replace=True)
+
+
+@contextmanager
+def _sweep(config: DictConfig) -> Iterator[None]:
+    hydra, top = config.hydra, _state(config.hydra).parent
+    devices.check_share(config, True, ranks_provided(hydra))
+    if launched_by(hydra, "LocalLauncher"):
+        raise InputError("submitit_local starts every job at once on one device; use hydra/launcher=joblib.")
+    if (top / RECORD).exists() or ((top / "results.csv").exists() and not _state(hydra).exists()):
+        raise InputError(f"{top} holds the results of other work; choose another folder, or delete this one.")
+    cells = _cells(hydra)
+    with occupy(top):
+        for earlier in _state(hydra).glob("*.outcome"):
+            earlier.unlink()
+        with atomic_write(_state(hydra) / "plan.json") as file:
+            file.write(json.dumps({"workers": _workers(config, len(cells)), "folders": _folders(top, cells)}).encode())
+        try:
+            yield
+        except Exception as error:
+            # Slurm's launcher gives up at the first job that the cluster lost, while the others still run.
+            if type(error).__module__.startswith("submitit"):
+                _await_slurm(hydra)
+            if not any(_state(hydra).glob("*.outcome")):
+                raise
+            report(error)
+        _conclude(hydra, top, cells)
+
+
+def _cells(hydra: Any) -> list[list[str]]:
+    typed = [*(f"{key}={value}" for key, value in (hydra.sweeper.params or {}).items()), *hydra.overrides.task]
+    loader = GlobalHydra.instance().config_loader()
+    return BasicSweeper.split_arguments(OverridesParser.create(loader).parse_overrides(typed), None)[0]
+
+
+def _workers(config: DictConfig, jobs: int) -> int:
+    if not launched_by(config.hydra, "Joblib"):
+        return 1
+    if OmegaConf.is_interpolation(config.hydra.launcher, "n_jobs") or config.hydra.launcher.n_jobs < 1:
+        return min(jobs, devices.slots(config))
+    return min(jobs, config.hydra.launcher.n_jobs)
+
+
+def _folders(top: Path, cells: Sequence[Sequence[str]]) -> list[str]:
+    """Number the cells. One that ran here before keeps its folder, so a grid can grow or change its order."""
+
+    def identity(overrides: Sequence[str]) -> frozenset[str]:
+        return frozenset(each for each in overrides if not is_under(each.lstrip("+~").split("=")[0], INCIDENTAL))
+
+    records = {path.parent.name: Record.read(path.parent) for path in top.glob(f"*/{RECORD}")}
+    earlier = {identity(record.overrides): name for name, record in records.items() if record}
+    kept = [earlier.pop(identity(cell), None) for cell in cells]
+    taken = set(kept)
+    free = (name for name in map(str, count()) if name not in taken)
+    return [name or next(free) for name in kept]
+
+
+def _await_slurm(hydra: Any) -> None:
+    from submitit import SlurmJob
+
+    folder = hydra.launcher.submitit_folder
+    for submitted in Path(folder).parent.glob("*/*_submitted.pkl"):
+        SlurmJob(folder, submitted.name.removesuffix("_submitted.pkl")).wait()
+
+
+def _conclude(hydra: Any, top: Path, cells: Sequence[Sequence[str]]) -> None:
+    failures = []
+    for number, cell in enumerate(cells):
+        outcome = outcome_file(hydra, number)
+        if error := outcome.read_text() if outcome.exists() else "It did not finish.":
+            failures.append(f"  #{number} {' '.join(cell)}: {error}")
+    try:
+        _merge(top)
+    finally:
+        if failures:
+            print(f"{len(failures)} of {len(cells)} jobs failed:", *failures, sep="\n", file=sys.stderr)
+    if failures:
+        raise SystemExit(1)
+    print(f"All {len(cells)} jobs finished: {top}")
+
+
+def _merge(top: Path) -> None:
+    from tracenorm.results import merge_results
+
+    folders = sorted((path.parent for path in top.rglob(RECORD)), key=lambda folder: (len(str(folder)), folder))
+    if merge_results(folders, top):
+        from tracenorm.report import write_report
+
+        write_report([top], top / "report.html")
+        print(f"Results: {top / 'results.csv'}\nReport: {top / 'report.html'}")

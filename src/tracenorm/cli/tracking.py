@@ -1,0 +1,157 @@
+"""A job's run on Weights & Biases. Imported only when the user chose logger=wandb."""
+
+import logging
+import os
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+import numpy as np
+from hydra.core.utils import env_override
+
+from tracenorm.cli.record import Record
+from tracenorm.cli.trainers import read_curves
+from tracenorm.errors import InputError
+from tracenorm.results import Row, load_examples, read_results
+
+if TYPE_CHECKING:
+    from tracenorm.cli.job import Job
+
+log = logging.getLogger(__name__)
+
+STEP = "trainer/global_step"
+
+
+class Tracker:
+    """A context that holds the run. After its first failure it warns once and sends nothing more."""
+
+    def __init__(self, job: "Job", record: Record, settings: dict[str, Any]) -> None:
+        self._job, self._record, self._settings = job, record, settings
+        self._options = settings["logger"]
+        if self._options["mode"] not in (None, "online", "offline"):
+            raise InputError(f"logger.mode={self._options['mode']} is unknown; use online or offline.")
+        self._run: Any = None
+        self._failed = self._complete = False
+        self._held = ExitStack()
+
+    def __enter__(self) -> "Tracker":
+        # Left alone, wandb stages files in the home folder, and reports its own errors even when offline.
+        store = str(self._job.folder / "wandb" / "store")
+        defaults = {"WANDB_DATA_DIR": store, "WANDB_CACHE_DIR": store, "WANDB_ERROR_REPORTING": "false"}
+        self._held.enter_context(env_override({key: os.environ.get(key, value) for key, value in defaults.items()}))
+        is_new = self._record.wandb_id is None
+        self._record.wandb_id = self._record.wandb_id or uuid4().hex[:12]
+        self._record.write(self._job.folder)
+        with self._guard():
+            self._start()
+            for point in read_curves(self._job.folder) if is_new else ():
+                self.send_point(point)
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        with self._held, self._guard():
+            import wandb
+
+            # The next job in this process must find neither this run nor this session's folders.
+            self._held.callback(wandb.teardown)
+            if self._run:
+                offline = self._run.offline
+                self._run.finish(exit_code=int(kind is not None))
+                if offline:
+                    runs = sorted(map(str, (self._job.folder / "wandb").glob("offline-run-*")))
+                    log.info("W&B ran offline. To upload: wandb login && wandb sync %s", shlex.join(runs))
+                self._record.wandb_sent = self._complete and not self._failed
+                self._record.write(self._job.folder)
+
+    def send_point(self, point: Mapping[str, float]) -> None:
+        if not self._failed:
+            with self._guard():
+                self._run.log({STEP if key == "step" else key: value for key, value in point.items()})
+
+    def send_results(self) -> None:
+        if self._failed:
+            return
+        folder = self._job.folder
+        with self._guard():
+            if (folder / "results.csv").exists():
+                self._run.log(_panels(read_results(folder)))
+            if self._options["log_model"] and (folder / "checkpoints").exists():
+                self._run.log_artifact(folder / "checkpoints", name=f"model-{self._run.id}", type="model")
+            self._complete = True
+
+    def _start(self) -> None:
+        import wandb
+
+        job, options = self._job, self._options
+        top = Path(job.hydra.runtime.cwd, job.hydra.sweep.dir).resolve() if job.in_sweep else None
+        arguments = {
+            "id": self._record.wandb_id,
+            "dir": job.folder,
+            "name": " ".join(each for each in self._record.overrides if not each.startswith("logger"))[:120] or None,
+            "group": options["group"] or (top and f"{top.name}-{sha256(bytes(top)).hexdigest()[:6]}"),
+            "job_type": job.program,
+            "config": self._settings,
+            "settings": wandb.Settings(console="off", quiet=True),
+        } | {key: options[key] for key in ("project", "entity", "tags")}
+        mode = options["mode"] or os.environ.get("WANDB_MODE", "online")
+        if mode == "online":
+            try:
+                if wandb.login(prompt=False, verify=False):
+                    self._run = wandb.init(mode="online", resume="allow", **arguments)
+            except wandb.Error as error:
+                log.warning("W&B cannot be reached (%s); logging offline.", error)
+        self._run = self._run or wandb.init(mode="disabled" if mode == "disabled" else "offline", **arguments)
+        self._run.define_metric("*", step_metric=STEP)
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._failed = True
+            log.warning("W&B failed (%s). Local results are unaffected; the same command sends them again.", error)
+
+
+def _panels(rows: Sequence[Row]) -> dict[str, Any]:
+    import wandb
+
+    lines = [{key: value for key, value in asdict(row).items() if key != "outcomes"} for row in rows]
+    panels: dict[str, Any] = {
+        "results": wandb.Table(columns=list(lines[0]), data=[list(line.values()) for line in lines]),
+        "examples": [wandb.Image(picture, caption=_caption(row)) for row in rows[:100] for picture in _picture(row)],
+        "clean_accuracy": min(row.clean_accuracy for row in rows),
+    }
+    # A chart cannot show a flag, so a figure that the diagnostics distrust appears in the table alone.
+    trusted = [row for row in rows if row.trusted and row.eps is not None]
+    curves: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    for row in sorted(trusted, key=lambda row: row.eps or 0):
+        curves[row.norm][f"{row.attack} on {row.checkpoint}"].append(row)
+    for norm, named in curves.items():
+        panels[f"radius/{norm}"] = wandb.plot.line_series(
+            xs=[[row.eps for row in curve] for curve in named.values()],
+            ys=[[row.robust_accuracy for row in curve] for curve in named.values()],
+            keys=list(named),
+            title=f"Robust accuracy, {norm}",
+            xname="radius",
+        )
+    if trusted:
+        panels["robust_accuracy"] = min(row.robust_accuracy for row in trusted)
+    return panels
+
+
+def _caption(row: Row) -> str:
+    return f"{row.attack}, eps {row.eps}, {row.checkpoint}: clean above, adversarial below"
+
+
+def _picture(row: Row) -> Iterator[np.ndarray]:
+    examples = load_examples(row.outcomes)
+    if len(examples.clean):
+        grid = np.block([list(examples.clean), list(examples.adversarial)])  # (C, 2 H, K W)
+        pixels = np.rint(255 * (grid if len(grid) == 3 else grid.mean(0, keepdims=True))).astype(np.uint8)
+        yield pixels.transpose(1, 2, 0)
