@@ -1,0 +1,226 @@
+"""From a model's settings, the data's description and perhaps a file, to a classifier of [0, 1] images."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tracenorm.errors import InputError
+from tracenorm.models.info import DataInfo
+from tracenorm.models.resnets import Shape, named
+from tracenorm.models.saved import Saved
+from tracenorm.models.settings import class_list, image_size, per_channel
+from tracenorm.models.sources import SOURCES, Network, explained
+from tracenorm.models.weights import align, find_weights, load_weights
+
+# Choices that change what a network computes and leave no mark on its weights.
+_UNMARKED = {"preactresnet18": ("shortcut", "raw or activated"), "dm_wideresnet": ("activation", "silu or relu")}
+
+
+class Normalize(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(mean).view(1, -1, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(std).view(1, -1, 1, 1), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (images - self.mean) / self.std
+
+
+@dataclass(frozen=True)
+class Model:
+    module: nn.Module  # `menet` and `normalize` where there are such, then `network`
+    settings: dict[str, Any]  # primitives that rebuild it, with its `shape`, `classes`, `mean` and `std`
+    menet: dict[str, Any] | None = None
+    defense: dict[str, Any] = field(default_factory=dict)  # empty unless the file describes itself
+    trained_on: DataInfo | None = None
+    vocabularies: tuple[tuple[str, ...], ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.settings["name"]
+
+    @property
+    def classes(self) -> int:
+        return self.settings["classes"]
+
+    def fingerprint(self) -> str:
+        """A digest of the settings and the weights."""
+        digest = hashlib.sha256(json.dumps([self.settings, self.menet], sort_keys=True).encode())
+        for tensor in (*self.module.parameters(), *self.module.buffers()):
+            digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        return digest.hexdigest()[:16]
+
+
+def build_model(
+    config: Mapping[str, Any] | None,
+    data: DataInfo,
+    saved: Saved | None = None,
+    *,
+    training: bool = False,
+    menet: Mapping[str, Any] | None = None,
+    channels: Sequence[int] = (),
+) -> Model:
+    """Build the model that `saved` describes, else the one in `config`, and load the file's weights into it.
+
+    `channels` lists the channel counts that the images can be read with, the preferred one first.
+    """
+    given = {key: value for key, value in (config or {}).items() if value is not None}
+    if saved is None or saved.header is None:
+        if not given:
+            what = f"{saved.path} does not describe its model" if saved else "There is no checkpoint and no model"
+            raise InputError(f"{what}; give model=NAME, or model=custom model.factory=module.function.")
+        return _build({"source": "builtin"} | given, data, saved, training, menet, channels or data.shape[:1])
+    header = saved.header
+    with explained(f"{saved.path} has a damaged description", "copy the file again, or train again"):
+        trained_on = DataInfo(**{key: tuple(v) if isinstance(v, list) else v for key, v in header["info"].items()})
+        settings = _recorded(header["model"], given, saved)
+        shape = settings["shape"]
+        menet = menet if training else header.get("menet")
+        model = _build(settings, replace(trained_on, shape=tuple(shape)), saved, training, menet, shape[:1])
+    return model if training else replace(model, defense=header["defense"], trained_on=trained_on)
+
+
+def _recorded(recorded: Mapping[str, Any], given: Mapping[str, Any], saved: Saved) -> dict[str, Any]:
+    """A checkpoint's settings. Its factory is never imported, and a path among its class names is never read."""
+    settings = {**recorded, "class_names": list(recorded.get("class_names") or ()) or None}
+    settings |= {key: given[key] for key in ("class_names", "size", "crop", "mean", "std") if key in given}
+    if recorded["source"] != "custom":
+        return settings
+    if "factory" not in given:
+        raise InputError(
+            f"{saved.path} was built by {recorded['name']!r}, which is imported only on your word; "
+            "name it with model=custom model.factory=..., or with tracenorm.load(path, factory=...)."
+        )
+    args = given.get("args") or {}
+    if not callable(given["factory"]) and args != (recorded.get("args") or {}):
+        raise InputError(f"{saved.path} was built with model.args={recorded.get('args')}; give the same ones.")
+    return settings | {"factory": given["factory"], "args": args}
+
+
+def _build(
+    settings: dict[str, Any],
+    data: DataInfo,
+    saved: Saved | None,
+    training: bool,
+    menet: Mapping[str, Any] | None,
+    channels: Sequence[int],
+) -> Model:
+    if settings["source"] not in SOURCES:
+        raise InputError(f"model.source={settings['source']} is unknown; choose one of {', '.join(SOURCES)}.")
+    foreign = saved is not None and saved.header is None
+    if foreign and settings["source"] == "builtin" and settings["name"] in _UNMARKED:
+        option, choices = _UNMARKED[settings["name"]]
+        if option not in settings:
+            raise InputError(f"Weights do not show which model.{option} they were trained with; set it to {choices}.")
+    names = class_list("model.class_names", settings.get("class_names"))
+    classes = settings.get("classes") or (len(names) if names else None)
+    if classes is not None and not (isinstance(classes, int) and 2 <= classes <= 10**6):
+        raise InputError(f"model.classes={classes} is out of range; give a whole number from 2 to a million.")
+    size = image_size("model.size", settings.get("size"))
+    shape = (data.shape[0], *(size or data.shape[1:]))
+    network, stored = _network(settings, shape, classes, data, saved, training)
+
+    known = network.preprocessing
+    size = size or image_size("size", known.get("size"))
+    crop = settings.get("crop") or known.get("crop")
+    if crop is not None and not (isinstance(crop, int | float) and 0.1 <= crop <= 1):
+        raise InputError(f"model.crop={crop} is no share of the image's side; give a number from 0.1 to 1.")
+    shape, outputs = _probe(network.module, [3] if known else channels, size or data.shape[1:])
+    if classes not in (None, outputs) or (names and len(names) != outputs):
+        raise InputError(f"The model has {outputs} outputs; make model.classes and model.class_names agree with it.")
+    mean, std = _statistics(settings, stored, known, data, foreign, shape[0])
+
+    layers = {}
+    if menet is not None:
+        from tracenorm.models.menet import MENet
+
+        layers["menet"] = MENet(**menet)
+    if any(mean) or set(std) != {1}:
+        layers["normalize"] = Normalize(mean, std)
+    resolved = {key: value for key, value in settings.items() if key not in ("factory", "weights_key", "ignore_keys")}
+    resolved |= {"shape": shape, "classes": outputs, "class_names": names, "mean": mean, "std": std, "size": size}
+    resolved |= {"crop": crop, "interpolation": known.get("interpolation", "bilinear")}
+    resolved.setdefault("name", getattr(settings.get("factory"), "__name__", str(settings.get("factory"))))
+    module = named(**layers, network=network.module).train(training)
+    return Model(module, resolved, None if menet is None else dict(menet), vocabularies=network.vocabularies)
+
+
+def _network(
+    settings: Mapping[str, Any], shape: Shape, classes: int | None, data: DataInfo, saved: Saved | None, training: bool
+) -> tuple[Network, dict[str, list[float]]]:
+    """The bare network with the file's weights in it, and the normalisation that the file held."""
+    source = SOURCES[settings["source"]]
+    settings = {**settings, "pretrained": saved is None and settings.get("pretrained", True)}
+    # For networks that have no class count of their own. A file's head corrects it below.
+    settings["data_classes"] = max(data.classes, 2) if saved else data.classes
+    network = source(settings, shape, classes or (data.classes if training else None))
+    if saved is None:
+        return network, {}
+    weights = find_weights(saved, settings.get("weights_key"), [*settings.get("ignore_keys", ()), *network.unused_keys])
+    if saved.header is not None:
+        prefix = "model.network."
+        weights = {key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)}
+    elif classes is None and (state := network.module.state_dict()):
+        # The last tensor is the head's, so its length is the class count that the file was trained for.
+        head = next(reversed(state))
+        theirs = weights.get(align(network.module, weights).get(head, ""))
+        if theirs is not None and theirs.ndim and theirs.shape[:1] != state[head].shape[:1]:
+            network = source(settings, shape, len(theirs))
+    return network, load_weights(network.module, weights, saved.path)
+
+
+def _probe(network: nn.Module, channels: Sequence[int], size: Sequence[int]) -> tuple[Shape, int]:
+    """The first image shape that the network accepts, and its number of outputs."""
+    shape = (channels[0], size[0], size[1])
+    network.float().cpu().eval()
+    try:
+        cause = f"The model fails on images of shape {shape}"
+        with (
+            explained(cause, "check that the data suit it, or set data.size"),
+            torch.random.fork_rng([]),
+            torch.no_grad(),
+        ):
+            logits = network(torch.full((2, *shape), 0.5))
+    except InputError:
+        if len(channels) == 1:
+            raise
+        return _probe(network, channels[1:], size)
+    if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != 2 or logits.shape[1] < 2:
+        got = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+        raise InputError(f"For 2 images the model returns {got}; make it return logits (2, classes), classes >= 2.")
+    return shape, logits.shape[1]
+
+
+def _statistics(
+    settings: Mapping[str, Any],
+    stored: Mapping[str, Any],
+    known: Mapping[str, Any],
+    data: DataInfo,
+    foreign: bool,
+    channels: int,
+) -> tuple[list[float], list[float]]:
+    """The user's normalisation, else the file's, else the library's; a built-in network learns with the data's."""
+    chosen = {**known, **stored, **settings}
+    if "mean" not in settings and stored and settings["source"] == "custom":
+        raise InputError(
+            f"The file holds a normalisation that the factory's model has no place for; if the model lacks it set "
+            f"model.mean={stored['mean']} model.std={stored['std']}, else model.mean=0 model.std=1."
+        )
+    if ("mean" in chosen) != ("std" in chosen):
+        raise InputError("Only one of model.mean and model.std is set; set both.")
+    if "mean" not in chosen and settings["source"] == "builtin":
+        chosen = {"mean": data.mean, "std": data.std}
+        if foreign and (any(data.mean) or set(data.std) != {1}):
+            raise InputError(
+                "The weights do not say how their images were normalised; set model.mean=0 model.std=1 for not at all, "
+                f"or values such as model.mean={list(data.mean)} model.std={list(data.std)}.".replace(", 0", ",0")
+            )
+    return per_channel("mean", chosen.get("mean", 0), channels), per_channel("std", chosen.get("std", 1), channels)

@@ -1,0 +1,123 @@
+"""Fitting published weights to a network: wrappers may differ, but no learned tensor may be missing or left over."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product, takewhile
+from typing import Any
+
+from torch import Tensor, nn
+
+from tracenorm.errors import InputError
+from tracenorm.models.saved import Saved
+
+_WRAPPERS = {"module", "_orig_mod"}  # added by DataParallel and torch.compile
+_STATISTICS = {"mu": "mean", "mean": "mean", "sigma": "std", "std": "std"}
+_UNUSED = ("sub_block1",)  # TRADES' wide ResNet saves this block and never runs it
+
+
+def find_weights(saved: Saved, key: str | None = None, ignore: Sequence[str] = ()) -> dict[str, Tensor]:
+    """The one state dict in the file, without the tensors under the names in `ignore`."""
+    found = dict(_state_dicts(saved.content))
+    if key is None and "state_dict" in found:
+        key = "state_dict"
+    elif key is None and len(found) == 1:
+        key = next(iter(found))
+    if not found:
+        raise InputError(f"{saved.path} holds no state dict; save one with torch.save(model.state_dict(), path).")
+    if key not in found:
+        raise InputError(f"{saved.path} holds the state dicts {_some(found)}; choose one with model.weights_key=NAME.")
+    dropped = [f".{name.strip('.')}." for name in (*_UNUSED, *ignore)]
+    return {name: value for name, value in found[key].items() if not any(part in f".{name}." for part in dropped)}
+
+
+def _state_dicts(content: Mapping[Any, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[str, dict[str, Tensor]]]:
+    tensors = {name: value for name, value in content.items() if isinstance(name, str) and isinstance(value, Tensor)}
+    if any(value.ndim > 1 for value in tensors.values()):
+        yield ".".join(path), tensors
+    for name, value in content.items():
+        # Optimisers number their entries, so their moments are not taken for weights.
+        if isinstance(name, str) and isinstance(value, Mapping) and len(path) < 3:
+            yield from _state_dicts(value, (*path, name))
+
+
+def align(network: nn.Module, weights: Mapping[str, Tensor]) -> dict[str, str]:
+    """Map the network's keys to the file's, setting aside a prefix that all learned tensors of either side share."""
+    own = {_plain(key): key for key in network.state_dict()}
+    theirs = {_plain(key): key for key in weights}
+
+    def pairs(outer: str, inner: str) -> dict[str, str]:
+        renamed = {inner + name.removeprefix(outer): key for name, key in theirs.items() if name.startswith(outer)}
+        return {own[name]: key for name, key in renamed.items() if name in own}
+
+    outers = _prefixes(name for name in theirs if not _is_statistic(name))
+    inners = _prefixes(_plain(name) for name, _ in network.named_parameters() if not _is_statistic(name))
+    return max((pairs(outer, inner) for outer, inner in product(outers, inners)), key=len)
+
+
+def load_weights(network: nn.Module, weights: Mapping[str, Tensor], origin: object) -> dict[str, list[float]]:
+    """Load strictly. Returns the `mean` and `std` that the file holds beside the network's own tensors, if any."""
+    state, pairs = network.state_dict(), align(network, weights)
+    used = set(pairs.values())
+    spare = [key for key in weights if key not in used and not key.endswith("num_batches_tracked")]
+    statistics = {_STATISTICS[_leaf(key)]: key for key in spare if _is_statistic(key)}
+    if len(statistics) != 2:
+        statistics = {}
+    faults = {
+        "missing": [key for key in _learned(network) if key not in pairs],
+        "unexpected": [key for key in spare if key not in statistics.values()],
+        "wrong shape": [
+            f"{key} is {tuple(weights[key].shape)} for {tuple(state[own].shape)}"
+            for own, key in pairs.items()
+            if weights[key].shape != state[own].shape
+        ],
+    }
+    if any(faults.values()):
+        report = "; ".join(f"{fault}: {_some(keys)}" for fault, keys in faults.items() if keys)
+        raise InputError(
+            f"{origin} does not fit the model ({report}); check the model's settings and the data, "
+            "or list unused keys in model.ignore_keys."
+        )
+    if broken := [key for key in used if weights[key].isnan().any()]:
+        raise InputError(f"{origin} holds NaN in {_some(sorted(broken))}; use a checkpoint from before it diverged.")
+    # The network's own dict keeps the version metadata that layers read while they load.
+    state.update({own: weights[key] for own, key in pairs.items()})
+    network.load_state_dict(state)
+    return {name: weights[key].flatten().tolist() for name, key in statistics.items()}
+
+
+def _learned(network: nn.Module) -> list[str]:
+    """The keys that a file must give: all but the constants of normalising layers, which the code supplies."""
+    parameters = dict(network.named_parameters())
+    body = _prefixes(name for name in parameters if not _is_statistic(name))[-1]
+    aliases = dict(network.named_parameters(remove_duplicate=False)).keys() - parameters.keys()
+
+    def is_constant(key: str) -> bool:
+        if key in parameters:
+            return _is_statistic(key) and not parameters[key].requires_grad
+        return _is_statistic(key) or not (key.startswith(body) or _leaf(key).startswith("running_"))
+
+    tensors = (key for key, value in network.state_dict().items() if isinstance(value, Tensor))
+    return [key for key in tensors if not (is_constant(key) or key in aliases or key.endswith("num_batches_tracked"))]
+
+
+def _prefixes(keys: Iterable[str]) -> list[str]:
+    """Every dotted prefix that all the keys share, from the empty one up."""
+    levels = zip(*(key.split(".")[:-1] for key in keys), strict=False)
+    shared = [level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)]
+    return ["".join(f"{part}." for part in shared[:count]) for count in range(len(shared) + 1)]
+
+
+def _plain(key: str) -> str:
+    return ".".join(part for part in key.split(".") if part not in _WRAPPERS)
+
+
+def _leaf(key: str) -> str:
+    return key.rpartition(".")[2].strip("_")
+
+
+def _is_statistic(key: str) -> bool:
+    return _leaf(key) in _STATISTICS
+
+
+def _some(names: Iterable[str]) -> str:
+    listed = list(names)
+    return ", ".join(listed[:4]) + (f" and {len(listed) - 4} more" if len(listed) > 4 else "")
