@@ -1,7 +1,6 @@
-# What both programs share: loggers, the share of the machine, output folders and launcher presets.
+# What both programs share: loggers, the share of the machine, output folders and help.
 defaults:
   - logger: csv
-  - optional hydra/preset: ${hydra/launcher}
   - _self_
 
 threads: null # per process; null shares the cores out evenly

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -9,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 from tracenorm.cli.devices import is_first_rank
-from tracenorm.cli.failures import end_with, exit_on_sigterm, report
+from tracenorm.cli.failures import end_with, report
 from tracenorm.files import atomic_write
 
 
@@ -25,7 +26,8 @@ def run_cell(work: Callable[[], None], outcome: Path) -> None:
         child.join()
     finally:
         child.terminate()
-        child.join()
+        child.join(5)
+        child.kill()
     if child.exitcode:
         _note(outcome, f"Its process ended with status {child.exitcode} (-9 often means too little memory).")
 
@@ -42,9 +44,9 @@ def _can_fork() -> bool:
 def _attempt(work: Callable[[], None], outcome: Path, parent: int | None = None) -> None:
     if parent:
         end_with(parent)
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # Slurm's call to requeue, which the parent answers
     try:
-        with exit_on_sigterm():
-            work()
+        work()
     except Exception as error:
         _note(outcome, report(error))
     else:

@@ -62,7 +62,7 @@ def check_share(cfg: DictConfig, in_sweep: bool, ranks_provided: bool) -> None:
             if (value := OmegaConf.select(cfg, f"trainer.{key}")) not in (None, single):
                 raise InputError(
                     f"trainer.{key}={value} cannot work in a sweep, where a job has one device and no DDP; drop -m, "
-                    "spread the jobs with hydra/launcher=joblib, or let Slurm start ranks (hydra.launcher.tasks_per_node)."
+                    "spread the jobs with hydra/launcher=joblib, or use Slurm with hydra.launcher.tasks_per_node."
                 )
 
 

@@ -17,8 +17,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from tracenorm.errors import InputError
 
 TERMINATED = 128 + signal.SIGTERM
-# Read once, because `run` sets the variable to keep Hydra from printing errors itself.
-_FULL_ERROR = os.environ.get("HYDRA_FULL_ERROR") == "1"
+TRACEBACKS = "TRACENORM_FULL_ERROR"
 
 
 def explain(error: BaseException) -> str | None:
@@ -42,7 +41,9 @@ def explain(error: BaseException) -> str | None:
     if isinstance(error, MissingMandatoryValue):
         return f"{error.full_key} has no value; give {error.full_key}=VALUE."
     if isinstance(error, HydraException | OmegaConfBaseException):
-        text = str(error).split("Config search path:")[0].split("To append to your config")[0]
+        text = str(error).split("Config search path:")[0]
+        if "To append to your config" in text:
+            text = f"{text.split('To append')[0].strip().rstrip('.')}: there is no such option (a leading + adds one)"
         return f"{text.strip().rstrip('.')}. See --help for the options."
     return None
 
@@ -50,7 +51,7 @@ def explain(error: BaseException) -> str | None:
 def report(error: Exception) -> str:
     """Print the error, with a traceback only where it helps, and return its one line."""
     line = explain(error)
-    if line is None or _FULL_ERROR:
+    if line is None or os.environ.get(TRACEBACKS) == "1":
         traceback.print_exception(error)
     line = " ".join((line or f"{type(error).__name__}: {error}").split())
     print(f"Error: {line}", file=sys.stderr)
@@ -70,7 +71,7 @@ def one_line_errors() -> Iterator[None]:
 
 @contextmanager
 def exit_on_sigterm() -> Iterator[None]:
-    """Unwind on SIGTERM and exit with 143. Left alone, Lightning exits with 0 and submitit carries on."""
+    """Unwind on SIGTERM and exit with 143. Left alone, Lightning exits with 0."""
     # Python drops an exception that lands in a destructor, and a clean-up can hang on a dead peer.
     last_resort = threading.Timer(15, os._exit, [TERMINATED])
 

@@ -14,6 +14,7 @@ def main(argv: list[str] | None = None) -> None:
 import os
 import shlex
 import sys
+import warnings
 from functools import cache, partial, update_wrapper
 
 import hydra
@@ -22,10 +23,13 @@ from omegaconf import DictConfig
 
 from tracenorm.cli import sweep
 from tracenorm.cli.cells import run_cell
-from tracenorm.cli.failures import end_with, exit_on_sigterm, one_line_errors
+from tracenorm.cli.failures import TRACEBACKS, end_with, exit_on_sigterm, one_line_errors
 from tracenorm.cli.job import Job, JobFunction
 
 _LEADER = "TRACENORM_LEADER"  # the process that the user started; joblib's workers and DDP's ranks inherit it
+
+# The presets in conf/hydra/launcher carry the launchers' own names, which Hydra 1.3 supports with a warning.
+warnings.filterwarnings("ignore", message=r"\s*'hydra/launcher/\w+' is validated against ConfigStore schema")
 
 
 def run(name: str, function: JobFunction, argv: list[str] | None = None) -> None:
@@ -34,10 +38,12 @@ def run(name: str, function: JobFunction, argv: list[str] | None = None) -> None
     argv = original[1:] if argv is None else argv
     # Hydra names the job after the function's module.
     task = update_wrapper(partial(_task, name, function, shlex.join([f"tracenorm-{name}", *argv])), function)
-    environment = {"HYDRA_FULL_ERROR": "1", _LEADER: os.environ.get(_LEADER, str(os.getpid()))}
+    inherited = {_LEADER: str(os.getpid()), TRACEBACKS: os.environ.get("HYDRA_FULL_ERROR", "0")}
+    environment = {key: os.environ.get(key, value) for key, value in inherited.items()}
+    environment["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors instead of printing them
     sys.argv = [original[0], *argv]
     try:
-        with one_line_errors(), exit_on_sigterm(), env_override(environment), sweep.SCOPE:
+        with env_override(environment), one_line_errors(), exit_on_sigterm(), sweep.SCOPE:
             hydra.main("pkg://tracenorm.conf", name, version_base="1.3")(task)()
     finally:
         sys.argv = original

@@ -124,9 +124,10 @@ def _folders(top: Path, cells: Sequence[Sequence[str]]) -> list[str]:
 def _await_slurm(hydra: Any) -> None:
     from submitit import SlurmJob
 
-    folder = hydra.launcher.submitit_folder
+    folder, began = hydra.launcher.submitit_folder, (_state(hydra) / "plan.json").stat().st_mtime
     for submitted in Path(folder).parent.glob("*/*_submitted.pkl"):
-        SlurmJob(folder, submitted.name.removesuffix("_submitted.pkl")).wait()
+        if submitted.stat().st_mtime >= began:
+            SlurmJob(folder, submitted.name.removesuffix("_submitted.pkl")).wait()
 
 
 def _conclude(hydra: Any, top: Path, cells: Sequence[Sequence[str]]) -> None:

@@ -15,6 +15,7 @@ from uuid import uuid4
 import numpy as np
 from hydra.core.utils import env_override
 
+from tracenorm.cli.dashboard import STEP
 from tracenorm.cli.record import Record
 from tracenorm.cli.trainers import read_curves
 from tracenorm.errors import InputError
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
     from tracenorm.cli.job import Job
 
 log = logging.getLogger(__name__)
-
-STEP = "trainer/global_step"
 
 
 class Tracker:
