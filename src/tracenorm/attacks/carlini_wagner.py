@@ -1,0 +1,162 @@
+"""The attack of Carlini and Wagner (2017): Adam on a distance penalty plus c times the margin's hinge."""
+
+from dataclasses import KW_ONLY, dataclass
+from math import sqrt
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from tracenorm.attacks.base import Attack
+from tracenorm.attacks.gradient import cosine
+from tracenorm.attacks.loop import Batch, Rule, run
+from tracenorm.attacks.losses import Loss
+from tracenorm.attacks.search import Reading, Search
+from tracenorm.geometry import Ball
+from tracenorm.geometry.ball import per_image, ratio
+
+SETTLED = 0.01
+"""The search over c ends for an image when a round changes its distance by less than this share."""
+
+
+@dataclass
+class _Smallest:
+    """Each image's smallest adversarial iterate so far, by row of the search."""
+
+    images: Tensor
+    distance: Tensor
+    this_round: Tensor
+
+
+@dataclass
+class PenaltyStep(Rule):
+    """One round of Adam. The box is kept by clipping: under tanh, black and white pixels would barely move."""
+
+    smallest: _Smallest
+    confidence: float
+    const: Tensor
+    rate: Tensor
+    tau: Tensor | None
+    """In Linf the penalty is sum max(|d| - tau, 0); in L2 it is ||d||^2."""
+    reports = False
+
+    def begin(self, batch: Batch, start: Tensor) -> None:
+        self.images, self.mean, self.square = start, torch.zeros_like(start), torch.zeros_like(start)
+
+    def step(self, batch: Batch, reading: Reading, step: int, steps: int) -> None:
+        delta, smallest = self.images - batch.region.clean, self.smallest
+        fools = reading.sure_margin > self.confidence
+        distance = torch.linalg.vector_norm(delta.flatten(1), 2 if self.tau is None else torch.inf, dim=1)
+        distance = distance.masked_fill(~fools, torch.inf)
+        smallest.this_round[batch.rows] = torch.minimum(distance, smallest.this_round[batch.rows])
+        better = (distance < smallest.distance[batch.rows]).nonzero()[:, 0]
+        smallest.images[batch.rows[better]], smallest.distance[batch.rows[better]] = (
+            self.images[better],
+            distance[better],
+        )
+
+        slope = delta.mul_(2) if self.tau is None else delta.sign().mul_(delta.abs() > per_image(self.tau))
+        slope.addcmul_(per_image(self.const * ~fools), reading.gradient, value=-1)
+        self.mean.lerp_(slope, 0.1)
+        self.square.lerp_(slope.square_(), 0.001)
+        correction = sqrt(1 - 0.999 ** (step + 1)) / (1 - 0.9 ** (step + 1))
+        move = self.mean / self.square.sqrt().add_(1e-12)
+        rate = per_image(self.rate * (correction * cosine(step, steps)))
+        self.images = batch.region.clip(self.images.addcmul(rate, move, value=-1))
+
+
+@dataclass(frozen=True, eq=False)
+class CarliniWagner(Attack):
+    """In L2, `search_steps` rounds search each image's c; in Linf, its threshold tau.
+
+    `initial_const` (c) and `step_size` default to values fitted to each image by linearising the model there.
+    A success must lead by `confidence` logits.
+    """
+
+    eps: Any = None
+    _: KW_ONLY
+    norm: str | Ball = "l2"
+    steps: int = 100
+    search_steps: int = 9
+    initial_const: float | None = None
+    step_size: Any = None
+    confidence: float = 0.0
+    loss: str | Loss = "margin"
+    minimal: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_ball("l2", "linf")
+
+    def search(self, search: Search) -> None:
+        everyone = Batch.of(search, search.open_rows(), self.criterion)
+        rows, l2 = everyone.rows, self.ball.name == "l2"
+        smallest = _Smallest(search.best, *torch.full_like(search.best_margin, torch.inf).repeat(2, 1))
+        rivals, guess, slope = self._linearise(everyone)
+        const = 3 * guess / slope if l2 else 1 / slope
+        if self.initial_const is not None:
+            const = torch.full_like(const, self.initial_const)
+        knob = const if l2 else 1.2 * guess
+        low, high = torch.zeros_like(knob), torch.full_like(knob, torch.inf)
+        going = torch.arange(len(rows), device=rows.device)
+        for round_ in range(self.search_steps):
+            before, batch = smallest.distance[rows], everyone.take(going)
+            if round_ == 0 and rivals is not None:
+                batch = Batch(search, batch.rows, batch.region, batch.noise, batch.criterion, rivals)
+            reach = torch.where(before.isfinite(), before, guess * 2**round_)[going]
+            spread = sqrt(search.best.shape[1:].numel()) if l2 else 1
+            rate = 0.2 * reach / spread if self.step_size is None else torch.full_like(reach, self.step_size)
+            rule = PenaltyStep(
+                smallest, self.confidence, (knob if l2 else const)[going], rate, None if l2 else knob[going]
+            )
+            smallest.this_round.fill_(torch.inf)
+            run(batch, rule, self.steps, smallest.images[batch.rows])
+            found = smallest.this_round[rows]
+            won = found.isfinite() if l2 else found < before
+            low, high = torch.where(won, low, knob), torch.where(won, knob, high) if l2 else smallest.distance[rows]
+            knob = torch.where(high.isfinite(), (low.minimum(high) + high) / 2, knob * (10 if l2 else 2))
+            settled = (before - found).abs() <= SETTLED * before if l2 else high - low <= SETTLED * high
+            going = going[~(settled & before.isfinite())[going]]
+            if not len(going):
+                break
+        self._settle(everyone.take(smallest.distance[rows].isfinite().nonzero()[:, 0]))
+
+    def _linearise(self, batch: Batch) -> tuple[Tensor | None, Tensor, Tensor]:
+        """The class whose linearised boundary is nearest, the distance to it, and its slope."""
+        search, clean, dual = batch.search, batch.region.clean, 2 if self.ball.name == "l2" else 1
+        wrong = search.clean_logits[batch.rows].scatter(1, batch.goals[:, None], -torch.inf)
+        classes, goals = (
+            wrong.topk(1 if search.task.targeted else min(9, wrong.shape[1] - 1)).indices,
+            batch.goals[:, None],
+        )
+
+        def leads(logits: Tensor, place: slice) -> Tensor:
+            return logits.gather(1, classes[place]) - logits.gather(1, goals[place])
+
+        reading = search.read(batch.rows, clean, leads)
+        slopes = torch.linalg.vector_norm(reading.gradients.flatten(2), dual, dim=2)
+        gaps = leads(reading.logits, slice(None)).abs().to(slopes) + self.confidence
+        guess, nearest = (gaps / slopes).nan_to_num(torch.inf, torch.inf).min(1, keepdim=True)
+        # A flat model would suggest a distance beyond the pixel box.
+        largest = 0.1 * (sqrt(clean.shape[1:].numel()) if dual == 2 else 3)
+        guess = guess[:, 0].clamp(1e-6, largest)
+        slope = ratio(gaps.gather(1, nearest)[:, 0], guess).clamp(min=1e-12)
+        return None if search.task.targeted else classes.gather(1, nearest)[:, 0], guess, slope
+
+    def _settle(self, batch: Batch) -> None:
+        """Scale each perturbation to just beyond the true model's boundary, which the fast copy only approximates."""
+        search, region = batch.search, batch.region
+        if not len(batch.rows):
+            return
+        delta, judge = search.best[batch.rows] - region.clean, search.subject.judge(region.clean)
+        scale = torch.ones_like(search.best_margin[batch.rows])
+        low, high, stride = torch.zeros_like(scale), torch.full_like(scale, torch.inf), 0.01
+        for _ in range(8):
+            images = region.clip(region.clean + per_image(scale) * delta).to(search.task.images.dtype)
+            reading = search.read(batch.rows, images.to(delta), network=judge)
+            won = reading.sure_margin > self.confidence + 1e-5 * reading.logits.abs().amax(1)
+            if won.any():
+                search.prove(batch.rows[won], images[won], region.distance(images)[won])
+            low, high = torch.where(won, low, scale), torch.where(won, scale, high)
+            outward = torch.where(won, (scale - stride).clamp(min=scale / 2), scale + stride)
+            scale, stride = torch.where(high.isfinite() & (low > 0), (low + high) / 2, outward), 2 * stride

@@ -1,0 +1,73 @@
+"""DeepFool (Moosavi-Dezfooli et al. 2016): step to the nearest linearised decision boundary."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from tracenorm.attacks import losses
+from tracenorm.attacks.base import Attack
+from tracenorm.attacks.loop import Batch, Rule, run
+from tracenorm.attacks.search import Reading, Search
+from tracenorm.geometry import Ball
+from tracenorm.geometry.ball import per_image
+
+SHORTLIST = 3
+"""After the first step only this many of the nearest boundaries are followed."""
+
+
+@dataclass
+class BoundaryStep(Rule):
+    overshoot: float
+    candidates: int
+    needs_gradient = False  # It takes its own, one per class, and only for the images that are still open.
+
+    def begin(self, batch: Batch, start: Tensor) -> None:
+        self.images, self.delta = start, torch.zeros_like(start)
+
+    def step(self, batch: Batch, reading: Reading, step: int, steps: int) -> None:
+        region, targeted = batch.region, batch.search.task.targeted
+        wrong = losses.without(reading.logits, batch.goals)
+        if targeted:
+            self.classes = wrong.argmax(1, keepdim=True)
+        elif step == 0:
+            self.classes = wrong.topk(min(self.candidates, wrong.shape[1] - 1)).indices
+        goals = batch.goals[:, None]
+
+        def leads(logits: Tensor, place: slice) -> Tensor:
+            lead = logits.gather(1, self.classes[place]) - logits.gather(1, goals[place])
+            return -lead if targeted else lead
+
+        linear = batch.search.read(batch.rows, self.images, leads)
+        normals = region.inward(self.images[:, None], linear.gradients)
+        slopes = torch.linalg.vector_norm(normals.flatten(2), 2 if region.ball.name == "l2" else 1, dim=2)
+        distances = (leads(linear.logits, slice(None)).abs() / slopes).nan_to_num(torch.inf, torch.inf)
+        distances, nearest = distances.topk(min(SHORTLIST, distances.shape[1]), largest=False)
+        self.classes, self.stuck = self.classes.gather(1, nearest), distances[:, 0].isinf()
+        normal = normals[torch.arange(len(normals), device=normals.device), nearest[:, 0]]
+        # The small extra length carries an image that sits on the boundary across it.
+        length = distances[:, 0].masked_fill(self.stuck, 0).to(normal) + 1e-6 * 2 ** min(step, 10)
+        self.delta = self.delta + per_image(length) * region.ball.oracle(normal)
+        self.images = region.clip(region.clean + (1 + self.overshoot) * self.delta)
+
+
+@dataclass(frozen=True, eq=False)
+class DeepFool(Attack):
+    """In L2 or Linf. Only the `candidates` wrong classes with the highest clean logits are considered."""
+
+    eps: Any = None
+    _: KW_ONLY
+    norm: str | Ball = "l2"
+    steps: int = 50
+    overshoot: float = 0.02
+    candidates: int = 9
+    minimal: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_ball("l2", "linf")
+
+    def search(self, search: Search) -> None:
+        batch = Batch.of(search, search.open_rows(), self.criterion)
+        run(batch, BoundaryStep(self.overshoot, self.candidates), self.steps, batch.region.clean)

@@ -1,0 +1,170 @@
+"""Random search without gradients: Square (Andriushchenko et al. 2020), and rank-one patches for other sets."""
+
+from abc import abstractmethod
+from bisect import bisect_left
+from dataclasses import KW_ONLY, dataclass
+from functools import cache
+from math import sqrt
+
+import torch
+from torch import Tensor
+
+from tracenorm.attacks.base import Attack
+from tracenorm.attacks.loop import Batch, Rule, run
+from tracenorm.attacks.losses import Loss
+from tracenorm.attacks.search import Reading, Search
+from tracenorm.errors import InputError
+from tracenorm.geometry import Ball
+from tracenorm.geometry.ball import per_image, ratio
+
+_HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
+
+
+def window(like: Tensor, tall: Tensor | int, wide: Tensor | int, where: Tensor) -> Tensor:
+    """An (N, 1, H, W) mask of one rectangle per image, placed by (N, 2) uniform draws."""
+
+    def band(length: int, side: Tensor | int, draw: Tensor) -> Tensor:
+        offsets = torch.arange(length, device=like.device) - (draw * (length - side + 1)).floor()
+        return (offsets >= 0) & (offsets < side)
+
+    rows, columns = band(like.shape[2], tall, where[:, :1]), band(like.shape[3], wide, where[:, 1:2])
+    return rows[:, None, :, None] & columns[:, None, None, :]
+
+
+class RandomSearch(Rule):
+    """Keep a proposal if it raises the loss."""
+
+    needs_gradient = False
+
+    def begin(self, batch: Batch, start: Tensor) -> None:
+        self.images = self.current = batch.region.clip(start)
+        self.loss = start.new_full((len(start),), -torch.inf)
+
+    def step(self, batch: Batch, reading: Reading, step: int, steps: int) -> None:
+        loss = batch.loss(reading.logits).to(self.loss)
+        self.current = self.images.where(per_image(loss > self.loss), self.current)
+        self.loss = torch.fmax(loss, self.loss)
+        self.images = self.propose(batch, step)
+
+    @abstractmethod
+    def propose(self, batch: Batch, step: int) -> Tensor:
+        """A change of `current`, inside the region."""
+
+    def first_guess(self, batch: Batch) -> Tensor:
+        return batch.region.clean
+
+
+@dataclass
+class _Squares(RandomSearch):
+    share: float = 0.8
+
+    def side(self, step: int) -> int:
+        height, width = self.current.shape[2:]
+        return min(max(round(sqrt(self.share / 2 ** bisect_left(_HALVINGS, step) * height * width)), 1), height, width)
+
+
+class LinfSquares(_Squares):
+    def first_guess(self, batch: Batch) -> Tensor:
+        clean = batch.region.clean
+        return clean + batch.region.eps * batch.noise.signs(clean.shape[1], 1, clean.shape[3])
+
+    def propose(self, batch: Batch, step: int) -> Tensor:
+        region, side = batch.region, self.side(step)
+        draws = batch.noise.uniform(2 + self.current.shape[1])
+        inside, shift = window(self.current, side, side, draws), region.eps * (draws[:, 2:, None, None] - 0.5).sign()
+        proposal = region.clip(region.clean + shift).where(inside, self.current)
+        # A proposal that changes nothing would waste a pass, so it takes the opposite signs.
+        same = (proposal == self.current).flatten(1).all(1)
+        return region.clip(region.clean + shift * per_image(1 - 2 * same)).where(inside, self.current)
+
+
+@cache
+def _bumps(side: int) -> Tensor:
+    """A positive bump above a negative one, of unit L2 norm."""
+    tail = (1 / torch.arange(1, side // 2 + 2) ** 2).flip(0).cumsum(0).flip(0)
+
+    def bump(rows: int) -> Tensor:
+        rings = torch.maximum((torch.arange(rows) - rows // 2).abs()[:, None], (torch.arange(side) - side // 2).abs())
+        return tail[rings] / tail[rings].norm()
+
+    pattern = torch.cat([bump(side // 2), -bump(side - side // 2)])
+    return pattern / pattern.norm()
+
+
+class L2Squares(_Squares):
+    def _patterns(self, batch: Batch, side: int) -> Tensor:
+        pattern = _bumps(side).to(batch.region.clean)
+        turned = torch.where(batch.noise.uniform(1, 1, 1) < 0.5, pattern, pattern.T)
+        return turned * batch.noise.signs(batch.region.clean.shape[1], 1, 1)
+
+    def _on_sphere(self, batch: Batch, delta: Tensor) -> Tensor:
+        return batch.region.clip(batch.region.clean + batch.region.eps * batch.region.ball.oracle(delta))
+
+    def first_guess(self, batch: Batch) -> Tensor:
+        delta = torch.zeros_like(batch.region.clean)
+        height, width = delta.shape[2:]
+        side = max(1, min(height, width) // 5)
+        for top in range(height % side // 2, height - side + 1, side):
+            for left in range(width % side // 2, width - side + 1, side):
+                delta[..., top : top + side, left : left + side] = self._patterns(batch, side)
+        return self._on_sphere(batch, delta)
+
+    def propose(self, batch: Batch, step: int) -> Tensor:
+        region, delta = batch.region, self.current - batch.region.clean
+        side = min(max(self.side(step), 3) | 1, *delta.shape[2:])
+        target, source = (window(delta, side, side, batch.noise.uniform(2)).expand_as(delta) for _ in range(2))
+
+        def length(values: Tensor) -> Tensor:
+            return torch.linalg.vector_norm(values, dim=(2, 3), keepdim=True)
+
+        # The mass of both windows moves into the first, with what clipping took from the whole.
+        lost = (region.eps**2 - delta.square().sum((1, 2, 3), keepdim=True)).clamp(min=0) / delta.shape[1]
+        budget = (length(delta * (target | source)).square() + lost).sqrt()
+        old = delta[target].view(*delta.shape[:2], side, side)
+        new = self._patterns(batch, side) + ratio(old, length(old))
+        return self._on_sphere(batch, (delta * ~source).masked_scatter(target, budget * ratio(new, length(new))))
+
+
+@dataclass
+class Patches(RandomSearch):
+    """Add a rectangle of +1 or -1, which has rank one, then clip and shrink into the ball."""
+
+    reach: float = 0.3
+    """The longest side, as a share of the image's."""
+
+    def propose(self, batch: Batch, step: int) -> Tensor:
+        draws = batch.noise.uniform(4 + self.current.shape[1])
+        tall, wide = ((draws[:, axis, None] * self.reach * self.current.shape[axis]).ceil() for axis in (2, 3))
+        patch = window(self.current, tall, wide, draws) * (draws[:, 4:, None, None] - 0.5).sign()
+        return batch.region.shrink(self.current + patch)
+
+
+def random_search(ball: Ball, share: float = 0.8) -> RandomSearch:
+    return LinfSquares(share) if ball.name == "linf" else L2Squares(share) if ball.name == "l2" else Patches()
+
+
+@dataclass(frozen=True, eq=False)
+class Square(Attack):
+    """One forward pass a step. `p_init` is the share of the image that the first windows cover.
+
+    On sets other than Linf and L2 the proposals are rank-one patches.
+    """
+
+    steps: int = 5000
+    _: KW_ONLY
+    restarts: int = 1
+    p_init: float = 0.8
+    loss: str | Loss = "margin"
+    precision: str = "float32"  # The rounding error of bfloat16 would drown the gain of a small window.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 < self.p_init <= 1:
+            raise InputError(f"p_init={self.p_init} is out of range; give a share above 0 and up to 1.")
+
+    def search(self, search: Search) -> None:
+        for restart in range(self.restarts):
+            batch = Batch.of(search, search.open_rows(), self.criterion, restart)
+            if len(batch.rows):
+                rule = random_search(self.ball, self.p_init)
+                run(batch, rule, self.steps, rule.first_guess(batch))

@@ -1,0 +1,73 @@
+"""What every distortion set offers."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+
+from tracenorm.errors import InputError
+from tracenorm.geometry.noise import Noise
+
+
+def per_image(values: Tensor) -> Tensor:
+    """Shape (N,) values so that they broadcast over (N, C, H, W)."""
+    return values.view(-1, 1, 1, 1)
+
+
+def ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
+    """Divide, with 0 / 0 = 0. Adding a small constant instead would shorten the steps of tiny gradients."""
+    return numerator / denominator.masked_fill(denominator == 0, 1)
+
+
+class Ball(ABC):
+    """The unit ball of a norm on (N, C, H, W) perturbations. The attack supplies the radius.
+
+    A new set needs `norm` and `oracle`, which is enough for Frank-Wolfe. PGD also needs `project`.
+    """
+
+    @property
+    def name(self) -> str:
+        """Results with the same name and radius share a threat model."""
+        return type(self).__name__.lower()
+
+    @abstractmethod
+    def norm(self, delta: Tensor) -> Tensor:
+        """The (N,) norms."""
+
+    @abstractmethod
+    def oracle(self, direction: Tensor) -> Tensor:
+        """The point s of the unit ball that maximises <direction, s>, for each image."""
+
+    @property
+    def has_projection(self) -> bool:
+        return type(self).project is not Ball.project
+
+    def project(self, delta: Tensor, eps: float) -> Tensor:
+        """The nearest point, in L2, of the ball of radius eps."""
+        raise InputError(f"The set {self.name} has no exact projection; attack it with FWNucl or Auto.")
+
+    def sample(self, like: Tensor, noise: Noise) -> Tensor:
+        """A random point of the unit ball: the vertex in a Gaussian direction, at a uniform share of its length."""
+        return self.oracle(noise.normal(*like.shape[1:]).to(like)) * per_image(noise.uniform())
+
+    def shrink(self, delta: Tensor, eps: float) -> Tensor:
+        """Move into the ball without growing or flipping any entry, so that the pixel box still holds."""
+        sizes = self.norm(delta)
+        return delta * per_image(torch.where(sizes > eps, eps / sizes, 1))
+
+    def ascent(self, gradient: Tensor) -> Tensor:
+        """The direction of a projected step, of a length that does not depend on the gradient's scale."""
+        gradient = ratio(gradient, gradient.abs().amax((1, 2, 3), keepdim=True))
+        return ratio(gradient, torch.linalg.vector_norm(gradient, dim=(1, 2, 3), keepdim=True))
+
+    def around(self, images: Tensor, indices: Tensor) -> "Ball":
+        """This set for the given clean images, if it depends on them. `indices` place them in the data set."""
+        return self
+
+    def take(self, rows: Tensor) -> "Ball":
+        """The set that `around` gave, for some of its images."""
+        return self
+
+    def subset(self, noise: Noise) -> "Ball":
+        """The part of this set that one Frank-Wolfe step may use."""
+        return self

@@ -1,0 +1,229 @@
+"""Group norms: Schatten norms of patches, rectangles or segments, each with its channels stacked."""
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from math import ceil, inf
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from tracenorm.errors import InputError
+from tracenorm.geometry import regions
+from tracenorm.geometry.ball import Ball, ratio
+from tracenorm.geometry.lp import exponent
+from tracenorm.geometry.noise import Noise
+from tracenorm.geometry.schatten import BlockBall
+from tracenorm.geometry.spectral import filter_singular_values
+
+SPLIT_ROUNDS = 60
+
+
+class GroupBall(BlockBall):
+    """( sum_g (w_g ||delta[g]||_S(p))^r )^(1/r) <= 1. Pixels in no group stay as they are.
+
+    groups:   a patch size (8 or (8, 4)); rectangles [(top, left, height, width), ...]; or segment labels, as an
+              (H, W) or (N, H, W) array, a .npy file, or a function from images to such an array.
+    stride:   the distance between patches; below the patch size they overlap.
+    weights:  one number per group, or "variance", which gives busy patches a larger radius.
+    fraction: the share of the groups, drawn at random, that one Frank-Wolfe step may use.
+
+    Where groups overlap or are segments, the norm is the latent one: the cheapest way to write delta as a sum of
+    matrices, one per group, each cut to its group. `norm` then returns the cost of a split that it found, which is
+    an upper bound, and there is no exact projection.
+    """
+
+    def __init__(
+        self,
+        groups: int | Sequence[Any] | Tensor | str | Path | Callable[[Tensor], Tensor] = 8,
+        p: float = 1,
+        r: float = 1,
+        weights: str | Sequence[float] | Tensor | None = None,
+        fraction: float = 1.0,
+        stride: int | None = None,
+    ) -> None:
+        self.p, self.r, self.fraction = exponent("p", p), exponent("r", r), fraction
+        if not 0 < fraction <= 1:
+            raise InputError(f"fraction={fraction} is out of range; give a share above 0 and up to 1.")
+        self.weights = weights if weights is None or isinstance(weights, str) else torch.as_tensor(weights).double()
+        if not _valid_weights(self.weights):
+            raise InputError(f'weights={weights} is not usable; give "variance" or one positive number per group.')
+        self._pixels: Tensor | None = None
+        self._segments: Tensor | Callable[[Tensor], Tensor] | None = None
+        self._boxes: Tensor | None = None
+        self._read_groups(groups, stride)
+
+    def _read_groups(self, groups: Any, stride: int | None) -> None:
+        self._latent = True
+        if callable(groups):
+            self._segments, self._label = groups, getattr(groups, "__name__", type(groups).__name__)
+        elif not isinstance(groups, int | Sequence) or isinstance(groups, str):
+            labels = regions.read_array("the segments", groups).long()
+            self._segments, self._label = (labels[None] if labels.ndim == 2 else labels), f"segments{_digest(labels)}"
+        elif isinstance(groups, int) or (len(groups) == 2 and isinstance(groups[0], int)):
+            self._size = (groups, groups) if isinstance(groups, int) else tuple(groups)
+            self._stride = self._size if stride is None else (stride, stride)
+            if not 1 <= min(self._stride) <= min(self._size):
+                raise InputError(f"groups={groups}, stride={stride} leave gaps; use 1 <= stride <= patch size.")
+            self._latent = self._stride != self._size
+            self._label = "{}x{}".format(*self._size) + (f"-stride{stride}" if self._latent else "")
+        else:
+            if not groups or any(len(box) != 4 or min(box[:2]) < 0 or min(box[2:]) < 1 for box in groups):
+                raise InputError(f"groups={groups} is not usable; give rectangles as (top, left, height, width).")
+            self._boxes = torch.tensor([list(box) for box in groups])
+            starts, ends = self._boxes[:, :2], self._boxes[:, :2] + self._boxes[:, 2:]
+            meets = ((starts[:, None] < ends) & (starts < ends[:, None])).all(-1)
+            self._latent, self._label = int(meets.sum()) > len(groups), f"rectangles{_digest(self._boxes)}"
+
+    @property
+    def name(self) -> str:
+        parts = ["group", self._label]
+        if (self.p, self.r) != (1, 1):
+            parts.append(f"p{self.p:g}-r{self.r:g}")
+        if self.weights is not None:
+            parts.append(self.weights if isinstance(self.weights, str) else f"weights{_digest(self.weights)}")
+        return "-".join(parts)
+
+    @property
+    def has_projection(self) -> bool:
+        return not self._latent and super().has_projection
+
+    def around(self, images: Tensor, indices: Tensor) -> "GroupBall":
+        ball = copy(self)
+        ball._pixels = self._locate(images, indices)
+        if isinstance(self.weights, str):
+            ball._weights = ball._variance_weights(images)
+        elif self.weights is not None:
+            if len(self.weights) != (count := ball._pixels.shape[1]):
+                raise InputError(f"There are {count} groups but {len(self.weights)} weights; give one per group.")
+            ball._weights = self.weights[None].to(images.device)
+        return ball
+
+    def take(self, rows: Tensor) -> "GroupBall":
+        ball = copy(self)
+        ball._pixels, ball._weights = (
+            table if table is None or len(table) == 1 else table[rows] for table in (self._pixels, self._weights)
+        )
+        return ball
+
+    def subset(self, noise: Noise) -> Ball:
+        if self.fraction == 1 or self._pixels is None:
+            return self
+        count = self._pixels.shape[1]
+        return self._allow(noise.uniform(count).argsort(1) < ceil(self.fraction * count))
+
+    def split(self, delta: Tensor) -> Tensor:
+        index = self._index(delta)
+        patches = pad(delta.flatten(2), (0, 1)).gather(2, index.flatten(2)).view(index.shape)
+        return patches.transpose(1, 2).flatten(2, 3)
+
+    def merge(self, blocks: Tensor, like: Tensor) -> Tensor:
+        count, channels, height, width = like.shape
+        patches = blocks.unflatten(2, (channels, -1)).transpose(1, 2).flatten(2)
+        flat = blocks.new_zeros(count, channels, height * width + 1)
+        return flat.scatter_add_(2, self._index(like).flatten(2), patches)[..., :-1].reshape(like.shape)
+
+    def norm(self, delta: Tensor) -> Tensor:
+        ball = self._placed(delta)
+        sizes = ball._cheapest_split(delta.double()) if self._latent else ball.block_norm(ball.split(delta))
+        return sizes.masked_fill((delta * (ball._coverage(delta) == 0)).flatten(1).any(1), inf).to(delta.dtype)
+
+    def oracle(self, direction: Tensor) -> Tensor:
+        return BlockBall.oracle(self._placed(direction), direction)
+
+    def project(self, delta: Tensor, eps: float) -> Tensor:
+        return BlockBall.project(self._placed(delta), delta, eps)
+
+    def shrink(self, delta: Tensor, eps: float) -> Tensor:
+        return super().shrink(delta * (self._placed(delta)._coverage(delta) > 0), eps)
+
+    def _placed(self, like: Tensor) -> "GroupBall":
+        """Groups and weights that do not depend on the clean images need no call of `around`."""
+        if self._pixels is not None:
+            return self
+        if callable(self._segments) or isinstance(self.weights, str):
+            raise InputError(f"The set {self.name} depends on the clean images; call ball.around(images, indices).")
+        return self.around(like, torch.arange(len(like), device=like.device))
+
+    def _locate(self, images: Tensor, indices: Tensor) -> Tensor:
+        height, width = images.shape[2:]
+        if self._segments is None:
+            boxes = regions.grid(self._size, self._stride, height, width) if self._boxes is None else self._boxes
+            return regions.rectangle_pixels(boxes[None].to(images.device), height, width)
+        if callable(self._segments):
+            labels = torch.as_tensor(self._segments(images), device=images.device)
+        else:
+            labels = regions.rows_for("The segments array", self._segments, indices)
+        if labels.shape[1:] != (height, width):
+            raise InputError(f"The segments have shape {tuple(labels.shape)}; give (N, {height}, {width}) labels.")
+        return regions.segment_pixels(labels)
+
+    def _index(self, like: Tensor) -> Tensor:
+        pixels = self._placed(like)._pixels
+        assert pixels is not None
+        return pixels[:, None].expand(*like.shape[:2], -1, -1, -1)
+
+    def _coverage(self, like: Tensor) -> Tensor:
+        """How many groups each pixel is in."""
+        ones = torch.ones_like(like[:, :1])
+        return self.merge(self.split(ones), ones)
+
+    def _variance_weights(self, images: Tensor) -> Tensor:
+        """w_g = 0.2 max_h s_h / s_g, where s is a group's least standard deviation over the channels."""
+        patches, inside = (
+            self.split(part).unflatten(2, (images.shape[1], -1)).flatten(3)
+            for part in (images, torch.ones_like(images))
+        )
+        count = inside.sum(-1, keepdim=True)
+        centred = (patches - ratio(patches.sum(-1, keepdim=True), count)) * inside
+        deviation = ratio(centred.square().sum(-1), count[..., 0]).sqrt().amin(-1).clamp(min=1e-5)
+        return 0.2 * deviation.amax(1, keepdim=True) / deviation
+
+    def _cheapest_split(self, delta: Tensor) -> Tensor:
+        """Douglas-Rachford on the split of delta among the groups. Every split that it visits is a valid bound."""
+        coverage = self._coverage(delta)
+
+        def complete(blocks: Tensor) -> Tensor:
+            return blocks + self.split(ratio(delta - self.merge(blocks, delta), coverage))
+
+        blocks = self._greedy_split(delta)
+        cheapest = self.block_norm(blocks)
+        if (self.p, self.r) != (1, 1):
+            return torch.minimum(cheapest, self.block_norm(complete(torch.zeros_like(blocks))))
+        used = self.split(delta).flatten(2).any(2)
+        weights = self.weights_like(cheapest)
+        threshold = (0.1 * blocks.flatten(2).norm(dim=2) / weights).amax(1, keepdim=True) * weights
+        cut = threshold.expand_as(used)[used][:, None]
+        for round_ in range(SPLIT_ROUNDS):
+            split = complete(blocks)
+            if round_ % 10 == 9:
+                cheapest = torch.minimum(cheapest, self.block_norm(split))
+            shrunk = torch.zeros_like(split)
+            shrunk[used] = filter_singular_values((2 * split - blocks)[used], lambda s: ratio((s - cut).relu(), s))
+            blocks = blocks + 1.5 * (shrunk - split)
+        return cheapest
+
+    def _greedy_split(self, delta: Tensor) -> Tensor:
+        """Give each pixel to the group around it that holds most of delta for its weight."""
+        blocks = self.split(delta)
+        energy = blocks.flatten(2).norm(dim=2)
+        rank = (energy / self.weights_like(energy)).argsort(1).argsort(1)
+        index = self._index(delta[:, :1])[:, 0]
+        claims = rank[..., None, None].expand_as(index)
+        owner = rank.new_zeros(len(delta), delta.shape[2:].numel() + 1)
+        owner.scatter_reduce_(1, index.flatten(1), claims.flatten(1), "amax")
+        owned = owner.gather(1, index.flatten(1)).view_as(index) == claims
+        return blocks * owned.repeat(1, 1, delta.shape[1], 1)
+
+
+def _valid_weights(weights: str | Tensor | None) -> bool:
+    if isinstance(weights, Tensor):
+        return weights.ndim == 1 and bool(((weights > 0) & weights.isfinite()).all())
+    return weights in (None, "variance")
+
+
+def _digest(table: Tensor) -> str:
+    return f"#{crc32(table.cpu().numpy().tobytes()):08x}"
