@@ -28,10 +28,11 @@ class Examples(NamedTuple):
     class_names: Sequence[str] = ()
 
 
-def save_outcomes(path: str | Path, outcomes: Outcomes, examples: Examples) -> None:
-    arrays: dict[str, Any] = {f"examples.{name}": np.asarray(value) for name, value in examples._asdict().items()}
+def save_outcomes(path: str | Path, outcomes: Outcomes, examples: Examples | None) -> None:
+    shown = examples._asdict() if examples else {}
+    arrays: dict[str, Any] = outcomes | {f"examples.{name}": np.asarray(value) for name, value in shown.items()}
     with atomic_write(path) as file:
-        np.savez(file, format=FORMAT, **outcomes, **arrays)
+        np.savez(file, format=FORMAT, **arrays)
 
 
 def load_outcomes(path: str | Path) -> Outcomes:

@@ -1,0 +1,2 @@
+_target_: tracenorm.geometry.LpBall
+p: null # from 1 to inf

@@ -1,0 +1,2 @@
+_target_: tracenorm.geometry.NuclearBall
+channels: null # each, summed, random or stacked

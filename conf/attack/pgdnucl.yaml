@@ -1,0 +1,12 @@
+# Projected gradient steps in the nuclear ball.
+defaults:
+  - shared/settings@_here_
+  - _self_
+  - norm: null
+
+name: pgdnucl
+_target_: tracenorm.attacks.PGDNucl
+steps: null
+step_size: null
+restarts: null
+start: null

@@ -1,0 +1,151 @@
+"""A results folder on the screen."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from tracenorm.flags import MEANINGS
+from tracenorm.results import Row, TransferRow, WorstCase, per_class, read_results, read_transfer, worst_cases
+from tracenorm.results.outcomes import load_class_names
+
+SHOWN_CLASSES = 12
+
+
+def print_results(folder: Path) -> None:
+    """Per-class accuracy, transfer, then the table that ends with the worst cases, and what the diagnostics found."""
+    rows, transfer = read_results(folder), read_transfer(folder)
+    cases = worst_cases(rows)
+    names = _short([row.checkpoint for row in rows] + [line.target for line in transfer])
+    # Names stay text, and a narrow screen wraps a line rather than cutting a figure short.
+    console = Console(markup=False, emoji=False, highlight=False, width=1000)
+    for table in (*_class_tables(rows, cases), *_transfer_tables(transfer, names), _main_table(rows, cases, names)):
+        console.print(table)
+    for note in (*_notes(rows), f"Results: {folder / 'results.csv'}"):
+        console.print(note)
+
+
+def _main_table(rows: Sequence[Row], cases: Sequence[WorstCase], names: dict[str, str]) -> Table:
+    several = len({(row.checkpoint, row.weights) for row in rows}) > 1
+    lines = [
+        {
+            "checkpoint": names[row.checkpoint] if several else "",
+            "defense": row.defense if several else "",
+            "attack": row.attack,
+            "norm": row.threat or row.norm,
+            "eps": _radius(row.eps),
+            "steps": str(row.steps or ""),
+            "n": str(row.n),
+            "clean": _percent(row.clean_accuracy),
+            "robust": _percent(row.robust_accuracy, row.trusted),
+            "95% interval": f"{_percent(row.ci_low)}-{_percent(row.ci_high)}" if row.trusted else "",
+            "balanced": _percent(row.balanced_robust_accuracy, row.trusted),
+            "success": _percent(row.success_rate, row.trusted) if _shows_success(row) else "",
+            "8-bit": _percent(row.saved_success_rate, row.trusted),
+            "strict": _percent(row.strict_success_rate, row.trusted),
+            "median": _size(row.median_distance, row.trusted),
+            "L2": _size(row.mean_l2),
+            "nuclear": _size(row.mean_nuclear),
+            "s": f"{row.seconds:.1f}",
+            "found": row.flags,
+        }
+        for row in (*rows, *(case.row for case in cases))
+    ]
+    columns = [column for column in lines[0] if any(line[column] for line in lines)]
+    title = "Accuracy in %" if several else f"{rows[0].checkpoint} on {rows[0].data}: accuracy in %"
+    table = _table(title, columns, ("checkpoint", "defense", "attack", "norm", "found"))
+    for number, line in enumerate(lines, 1):
+        style = "bold" if number > len(rows) else None
+        table.add_row(*(line[column] for column in columns), style=style, end_section=number == len(rows))
+    return table
+
+
+def _class_tables(rows: Sequence[Row], cases: Sequence[WorstCase]) -> Iterator[Table]:
+    """For one model on a few classes. classes.csv has every case."""
+    if not cases or len({(row.checkpoint, row.weights, row.images) for row in rows}) > 1:
+        return
+    first, names = cases[0], load_class_names(rows[0].outcomes)
+    classes, _, clean = per_class(first.outcomes["label"], first.outcomes["clean_correct"])
+    if len(classes) <= SHOWN_CLASSES:
+        header = [names[label][:10] if names else str(label) for label in classes]
+        table = _table("Accuracy by class in %, clean and in the worst case", ["", *header, "balanced"], [""])
+        table.add_row("clean", *map(_percent, (*clean, clean.mean())))
+        for row, outcomes, _ in cases:
+            robust = per_class(outcomes["label"], outcomes["robust"])[2]
+            cells = (_percent(value, row.trusted) for value in (*robust, robust.mean()))
+            table.add_row(f"{row.norm} {_radius(row.eps)}", *cells)
+        yield table
+
+
+def _transfer_tables(transfer: Sequence[TransferRow], names: dict[str, str]) -> Iterator[Table]:
+    matrices: dict[str, dict[str, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
+    for line in transfer:
+        setting = f"{line.attack}, {line.norm} {_radius(line.eps)}"
+        matrices[setting][names[line.source]][names[line.target]] = _percent(line.fooling_rate, line.trusted)
+    for setting, matrix in matrices.items():
+        targets = list(dict.fromkeys(target for cells in matrix.values() for target in cells))
+        table = _table(f"Fooling rate in %: {setting}", ["source \\ target", *targets], ["source \\ target"])
+        for source, cells in matrix.items():
+            table.add_row(source, *(cells.get(target, "") for target in targets))
+        yield table
+
+
+def _notes(rows: Sequence[Row]) -> Iterator[str]:
+    flags = sorted({flag for row in rows for flag in row.flags.split()})
+    yield from (f"{flag}: {MEANINGS.get(flag, '')}" for flag in flags)
+    if not flags:
+        yield "The diagnostics found no sign of a false result."
+    if not all(row.trusted for row in rows):
+        yield "A figure marked (?) is untrusted: for the reason found, the true accuracy may be far lower."
+    if any(row.labels == "predicted" for row in rows):
+        yield "The images have no labels: accuracy means agreement with the model's own clean predictions."
+    if any(row.subset == "correct" for row in rows):
+        yield "Only correctly classified images were drawn, so these are not accuracies on the test set."
+    if any(map(_shows_success, rows)):
+        yield "success: the share of correctly classified images on which the attack met its goal; 8-bit: once saved."
+
+
+def _table(title: str, columns: Sequence[str], left: Sequence[str]) -> Table:
+    table = Table(title=title, title_justify="left", box=box.HORIZONTALS, padding=(0, 1, 0, 0), min_width=len(title))
+    for column in columns:
+        table.add_column(column, justify="left" if column in left else "right")
+    return table
+
+
+def _short(paths: Iterable[str]) -> dict[str, str]:
+    """The paths without the folders that they all start with, and the ending that they all share."""
+    parts = {path: Path(path).parts for path in paths}
+    start = min(_common(parts.values()), min(map(len, parts.values())) - 1)
+    end = _common(each[:start:-1] for each in parts.values())
+    return {path: "/".join(each[start : len(each) - end]) for path, each in parts.items()}
+
+
+def _common(sequences: Iterable[Sequence[str]]) -> int:
+    return len(list(takewhile(lambda column: len(set(column)) == 1, zip(*sequences, strict=False))))
+
+
+def _shows_success(row: Row) -> bool:
+    return "targets=" in row.threat or row.saved_success_rate is not None or row.strict_success_rate is not None
+
+
+def _radius(eps: float | None) -> str:
+    if eps is None:
+        return "any"
+    levels = eps * 255
+    return f"{levels:.0f}/255" if abs(levels - round(levels)) < 1e-9 and round(eps, 4) != eps else f"{eps:g}"
+
+
+def _percent(fraction: float | None, trusted: bool = True) -> str:
+    return "" if fraction is None else _marked(f"{100 * fraction:.2f}", trusted)
+
+
+def _size(value: float | None, trusted: bool = True) -> str:
+    return "" if value is None else _marked(f"{value:.3g}", trusted)
+
+
+def _marked(figure: str, trusted: bool) -> str:
+    return figure if trusted else f"({figure}?)"
