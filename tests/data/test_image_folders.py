@@ -114,6 +114,7 @@ def test_an_image_past_a_limit_is_refused_before_any_is_decoded(tmp_path, monkey
         (["Dog", "cat"], pooling(2), {}, [0, 1]),
         (["Dog", "cat"], pooling(3, class_names=["cat", "bird", "dog"]), {}, [2, 0]),
         (["Dog", "cat"], pooling(3), {"class_names": ["bird", "cat", "Dog"]}, [2, 1]),
+        (["e\u0301lan", "fox"], pooling(2), {}, [1, 0]),
         (["train", "truck"], pooling(2), {}, [0, 1]),
         (["Dog", "cat"], pooling(3), {}, "data.class_names"),
         (["Dog", "cow"], pooling(2, class_names=["cat", "dog"]), {}, "'cow' is not one of"),
@@ -153,6 +154,7 @@ def test_an_image_outside_the_class_folders_is_named(tmp_path):
         "Labels of my images\n\nid\tlabel\timage\n1\t2.0\tA.PNG\n2\t00\tb e\u0301.png",
         'sep=,\n,"class","path"\n0,"2","C:\\pictures\\a.png"\n1,"0","./b é.png"\n',
         "a,2\nb é,0\n",
+        "file,label\na.png,2.000000000000000000e+00\nb é.png,0.00E+00\n",
     ],
 )
 def test_labels_files_as_people_save_them(tmp_path, text):

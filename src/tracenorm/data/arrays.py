@@ -5,7 +5,6 @@ import weakref
 import zipfile
 import zlib
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from shutil import copyfileobj
 from typing import Any
 
@@ -17,9 +16,8 @@ from torch.nn import functional as F
 from tracenorm.data.sets import CHUNK_VALUES, ImageSet, Indices, Shape
 from tracenorm.errors import InputError
 
-# Larger arrays stay on disk; the second limit is for training, which holds the rest on its device.
-MAX_HELD_BYTES = 2**25
-MAX_DEVICE_BYTES = 2**30
+MAX_HELD_BYTES = 2**25  # A larger array is read from disk as it is needed.
+MAX_DEVICE_BYTES = 2**30  # A training set up to this size is held on the device.
 
 
 class ArraySet(ImageSet):
@@ -86,14 +84,10 @@ class ArraySet(ImageSet):
     def read(self, indices: Indices) -> Tensor:
         return self._shown(self._stored(indices))
 
-    @cached_property
-    def _fits_device(self) -> bool:
-        return self._count * np.prod(self._shape) * (1 if self._bytes else 4) <= MAX_DEVICE_BYTES
-
     def for_training(
         self, device: torch.device, indices: np.ndarray, min_area: float, rng: np.random.Generator
     ) -> Tensor:
-        if not self._fits_device:
+        if self._count * np.prod(self._shape) * (1 if self._bytes else 4) > MAX_DEVICE_BYTES:
             return self._shown(self._stored(indices).to(device))
         self._held = (self._stored(range(len(self))) if self._held is None else self._held).to(device)
         return self._shown(self._held[torch.as_tensor(indices).to(device, non_blocking=True)])

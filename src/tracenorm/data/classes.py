@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 
 from tracenorm.errors import InputError
 
@@ -116,9 +117,13 @@ def _refuse_near_twins(written: Written) -> None:
 
 
 def _number(name: str) -> int | None:
-    """Spreadsheets write 7 as 7.0 or 7,00 too. Three decimals could be thousands, so they make no number."""
-    match = re.fullmatch(r"([+-]?[0-9]{1,18})(?:[.,](?:0{1,2}|0{4,}))?", name)
-    return int(match[1]) if match else None
+    """Tables hold 17 as 17.0, 17,00 or 1.70e+01 too. Three decimals could be thousands, so they make no number."""
+    if not re.fullmatch(r"[+-]?\d{1,18}([.,](0{1,2}|0{4,}|\d{1,20}[eE]\+\d\d))?", name):
+        return None
+    number = Decimal(name.replace(",", "."))
+    # 1.23e+03 may be a rounded 1234.
+    is_exact = number == int(number) and int(number.as_tuple().exponent) <= 0
+    return int(number) if is_exact else None
 
 
 def _folded(name: str) -> str:
@@ -127,4 +132,4 @@ def _folded(name: str) -> str:
 
 
 def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:4]) + (", ..." if len(names) > 4 else "")
+    return ", ".join(map(repr, names[:4])) + (", ..." if len(names) > 4 else "")

@@ -38,14 +38,14 @@ class Folder:
         self.classes_are_folders = False
 
     def class_folders(self) -> set[str]:
-        return {name for split in self.splits.values() or [""] for name in _subfolders(self.root / split)}
+        return {_nfc(name) for split in self.splits.values() or [""] for name in _subfolders(self.root / split)}
 
     def open(self, split: str | None) -> FileSet:
         """One of `splits`, or with None the whole folder. Images are in the order of their paths."""
         folder = self.root / self.splits[split] if split else self.root
         table = self._table(folder)
         base = folder if table is None or table.parent == folder else self.root
-        files = sorted(_images(base), key=lambda file: unicodedata.normalize("NFC", file).split("/"))
+        files = sorted(_images(base), key=lambda file: _nfc(file).split("/"))
         rows = read_table(table, files) if table and files else None
         if rows is not None:
             within = "" if base == folder else f"{folder.name}/"
@@ -60,7 +60,7 @@ class Folder:
         elif self._labels is not False and any("/" in file for file in files):
             if loose := [file for file in files if "/" not in file]:
                 raise InputError(f"{base / loose[0]} is in no class folder; move it, or set data.labels.")
-            images.written = np.array([file.partition("/")[0] for file in files])
+            images.written = np.array([_nfc(file.partition("/")[0]) for file in files])
             self.classes_are_folders = True
         return images
 
@@ -72,6 +72,11 @@ class Folder:
             return next((path for path in (folder / named, self.root / named) if path.is_file()), named)
         beside = (path for place in (folder, self.root) for path in sorted(place.glob("[Ll][Aa][Bb]*")))
         return next((path for path in beside if path.name.lower() in ("labels.csv", "labels.tsv")), None)
+
+
+def _nfc(name: str) -> str:
+    """macOS spells accents apart from their letters, which would change the sorted order."""
+    return unicodedata.normalize("NFC", name)
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:

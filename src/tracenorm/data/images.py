@@ -1,7 +1,6 @@
 """Image files, decoded when they are asked for."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -108,7 +107,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(too_large)
-        with Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
+        # Given a path, Pillow maps a plain TIFF file into memory and then mistakes its orientation.
+        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise InputError(too_large)
             yield image
@@ -152,7 +152,3 @@ def _cut(image: Image.Image, view: View, area: float, log_aspect: float, across:
     left, top = across * (image.width - width), down * (image.height - height)
     box = left, top, min(left + width, image.width), min(top + height, image.height)
     return image.resize(view.size[::-1] if view.size else image.size, Image.Resampling.BILINEAR, box)
-
-
-Image.init()
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # The limit above is lower.

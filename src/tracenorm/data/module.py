@@ -43,7 +43,7 @@ class ImageData(LightningDataModule):
         self.batch_size = config.get("batch_size", 128)
         if not isinstance(self.batch_size, int) or self.batch_size < 1:
             raise InputError(f"data.batch_size={self.batch_size} is no batch size; give a whole number such as 128.")
-        augment = {"shift": 0, "flip": False, "min_area": 1.0} | dict(config.get("augment") or {})
+        augment: dict[str, Any] = {"shift": 0, "flip": False, "min_area": 1.0} | dict(config.get("augment") or {})
         self.shift, self.flip, self.min_area = augment["shift"], augment["flip"], augment["min_area"]
         if "train" in splits:
             if self.shift not in range(min(info.shape[1:])) or not 0 < self.min_area <= 1:

@@ -1,6 +1,6 @@
 """Pairing a model with its data: the data sizes the model, and the model sets the images' size and the class order."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -114,7 +114,9 @@ def _written(config: Mapping[str, Any], source: Source) -> Written | None:
     return Written(names, source.classes_are_folders, spare, config.get("numbering")) if names else None
 
 
-def _by_standard_names(written: Written, outputs: int, names: list[str], own_names: list[str]) -> dict[str, int]:
+def _by_standard_names(
+    written: Written, outputs: int, names: Sequence[str], own_names: Sequence[str]
+) -> dict[str, int]:
     """A standard set numbers its classes in its own order, which a model with a class list need not share."""
     numbers, _ = map_classes(written, len(names), names)
     by_name, _ = map_classes(Written({names[number] for number in numbers.values()}), outputs, own_names)

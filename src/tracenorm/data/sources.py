@@ -126,7 +126,8 @@ def _folder(config: Mapping[str, Any], training: bool, header: Mapping[str, Any]
         splits = {split: folder.open(split) for split in (folder.splits if training else ["test"])}
     else:
         whole = folder.open("train" if folder.splits else None)
-        listing = hashlib.sha256(repr((whole.files, np.ravel(whole.written).tolist())).encode()).hexdigest()[:16]
+        labels = None if whole.written is None else whole.written.tolist()
+        listing = hashlib.sha256(repr((whole.files, labels)).encode()).hexdigest()[:16]
         # A model that was trained on a part of this folder is tested on the rest alone.
         earlier, trained_with = (header["info"].get("held_out_of"), header["data"]) if header else (None, config)
         if whole.written is not None and (training or earlier == listing):

@@ -24,7 +24,7 @@ def read_table(path: Path, files: Sequence[str]) -> dict[str, tuple[str, str | N
     try:
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise InputError(f"{path} is past the limit of {MAX_TABLE_BYTES >> 20} MB; keep two columns of it.")
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
+        lines = unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig")).split("\n")
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}); check data.labels.") from None
     except UnicodeError:
@@ -88,7 +88,8 @@ def _layout(
 
 def _finder(files: Sequence[str]) -> Callable[[str], list[str]]:
     """A search for the images that a cell names: by path, else in any letter case, without folders or suffix."""
-    exact, loose = set(files), defaultdict(list)
+    exact = set(files)
+    loose: dict[str, list[str]] = defaultdict(list)
 
     def folded(name: str) -> list[str]:
         return unicodedata.normalize("NFC", name).casefold().replace("\\", "/").removeprefix("./").split("/")

@@ -80,7 +80,8 @@ def build_model(
         return _build({"source": "builtin"} | given, data, saved, training, menet, channels or data.shape[:1])
     header = saved.header
     with explained(f"{saved.path} has a damaged description", "copy the file again, or train again"):
-        trained_on = DataInfo(**{key: tuple(v) if isinstance(v, list) else v for key, v in header["info"].items()})
+        info: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in header["info"].items()}
+        trained_on = DataInfo(**info)
         settings = _recorded(header["model"], given, saved)
         shape = settings["shape"]
         menet = menet if training else header.get("menet")
@@ -138,7 +139,7 @@ def _build(
         raise InputError(f"The model has {outputs} outputs; make model.classes and model.class_names agree with it.")
     mean, std = _statistics(settings, stored, known, data, foreign, shape[0])
 
-    layers = {}
+    layers: dict[str, nn.Module] = {}
     if menet is not None:
         from tracenorm.models.menet import MENet
 

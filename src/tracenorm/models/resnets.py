@@ -98,8 +98,8 @@ class DeepMindBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int, activation: type[nn.Module]) -> None:
         super().__init__()
         self.activation = activation()
-        # TensorFlow pads a strided convolution on the right and below only.
-        self.pad = nn.ZeroPad2d((0, 1, 0, 1)) if stride == 2 else nn.Identity()
+        # TensorFlow pads a strided convolution on the right and below only; odd sizes reach the second pixel.
+        self.pad = nn.ZeroPad2d((0, 2, 0, 2)) if stride == 2 else nn.Identity()
         self.batchnorm_0 = nn.BatchNorm2d(inputs)
         self.conv_0 = nn.Conv2d(inputs, outputs, 3, stride, padding=2 - stride, bias=False)
         self.batchnorm_1, self.conv_1 = nn.BatchNorm2d(outputs), conv(outputs, outputs, 3)
