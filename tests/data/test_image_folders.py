@@ -72,6 +72,13 @@ def test_mixed_sizes_are_kept_unless_a_size_is_named(tmp_path):
         prepare(TINY, {"name": "folder", "path": tmp_path}, training=True)
 
 
+def test_a_model_of_one_size_refuses_mixed_sizes_at_once(tmp_path):
+    fill(tmp_path, "a.png")
+    fill(tmp_path, "b.png", pixels=GREY[:3])
+    with pytest.raises(InputError, match=r"shape \(3, 3, 8\).*data\.size"):
+        opened(tmp_path, {"source": "custom", "factory": lambda: nn.Sequential(nn.Flatten(), nn.Linear(144, 2))})
+
+
 @pytest.mark.parametrize("shape", [(50, 37), (31, 64), (9, 9)])
 def test_resizing_equals_torchvisions(tmp_path, shape):
     from torchvision import transforms
@@ -115,6 +122,8 @@ def test_an_image_past_a_limit_is_refused_before_any_is_decoded(tmp_path, monkey
         (["Dog", "cat"], pooling(3, class_names=["cat", "bird", "dog"]), {}, [2, 0]),
         (["Dog", "cat"], pooling(3), {"class_names": ["bird", "cat", "Dog"]}, [2, 1]),
         (["e\u0301lan", "fox"], pooling(2), {}, [1, 0]),
+        (["Dog", "cat"], pooling(3), {"class_names": ["cat", "Dog"]}, "2 names for 3 outputs"),
+        (["a", "b"], pooling(2, class_names=["a", "b"]), {"class_names": ["b", "a"]}, "otherwise than the model"),
         (["train", "truck"], pooling(2), {}, [0, 1]),
         (["Dog", "cat"], pooling(3), {}, "data.class_names"),
         (["Dog", "cow"], pooling(2, class_names=["cat", "dog"]), {}, "'cow' is not one of"),

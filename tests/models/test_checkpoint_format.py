@@ -14,8 +14,8 @@ DATA = DataInfo("toy", (3, 8, 8), 3, ("a", "b", "c"), (0.5, 0.4, 0.3), (0.2,))
 IMAGES = torch.rand(2, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 
 
-def linear():
-    return nn.Sequential(nn.Flatten(), nn.Linear(192, 3))
+def linear(slope=1.0):
+    return nn.Sequential(nn.Flatten(), nn.Linear(192, 3), nn.LeakyReLU(slope))
 
 
 @pytest.fixture
@@ -73,6 +73,13 @@ def test_a_factory_is_imported_on_the_users_word_alone(path, tmp_path, monkeypat
         tracenorm.load(path)
     assert torch.equal(tracenorm.load(path, factory=linear)(IMAGES), model.module(IMAGES))
     assert "named_by_a_file" not in sys.modules
+
+
+def test_a_factory_needs_the_arguments_that_it_was_trained_with(path):
+    model = saved(path, {"source": "custom", "factory": linear, "args": {"slope": 0.5}})
+    with pytest.raises(InputError, match="slope"):
+        tracenorm.load(path, factory=linear)
+    assert torch.equal(tracenorm.load(path, factory=linear, slope=0.5)(IMAGES), model.module(IMAGES))
 
 
 @pytest.mark.parametrize(

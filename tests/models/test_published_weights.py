@@ -96,7 +96,7 @@ def test_every_kind_of_mismatch_is_named(opened, trained):
 
 def test_unused_keys_can_be_named(opened, trained):
     state = prefixed("model.", trained.state_dict()) | {"criterion.weight": torch.ones(4)}
-    with pytest.raises(InputError, match="ignore_keys"):
+    with pytest.raises(InputError, match=r"\(unexpected: criterion.weight\).*ignore_keys"):
         opened(state)
     assert torch.equal(opened(state, ignore_keys=["criterion"]).module(IMAGES), trained(IMAGES))
 

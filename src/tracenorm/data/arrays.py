@@ -5,7 +5,7 @@ import weakref
 import zipfile
 import zlib
 from collections.abc import Callable, Sequence
-from shutil import copyfileobj
+from shutil import copyfileobj, disk_usage
 from typing import Any
 
 import numpy as np
@@ -97,13 +97,16 @@ def npz_array(archive: zipfile.ZipFile, key: str) -> Callable[[], np.ndarray]:
     """A way to get at one array of an .npz file. A large one is unpacked to a temporary file and mapped afresh on
     each call, so that the pages that were read do not add up in memory."""
     with archive.open(f"{key}.npy") as member:
-        if archive.getinfo(f"{key}.npy").file_size <= MAX_HELD_BYTES:
+        size = archive.getinfo(f"{key}.npy").file_size
+        if size <= MAX_HELD_BYTES:
             array = np.lib.format.read_array(member, allow_pickle=False)
             return lambda: array
         np.lib.format.read_magic(member)
         shape, fortran, dtype = np.lib.format.read_array_header_1_0(member)
         if dtype.hasobject:
             raise ValueError("Object arrays need pickle")
+        if size > disk_usage(tempfile.gettempdir()).free:
+            raise InputError(f"{key} needs {size >> 20} MB in {tempfile.gettempdir()}; set TMPDIR to a larger disk.")
         unpacked = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the function below)
         copyfileobj(member, unpacked)
         unpacked.flush()

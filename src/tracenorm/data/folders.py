@@ -27,10 +27,9 @@ class Folder:
         if not root.is_dir():
             raise InputError(f"There is no folder {root}; check data.{'root' if 'root' in config else 'path'}.")
         self.root, self._labels = root, config.get("labels")
-        names = _subfolders(root)
-        splits = {_SPLITS[name.lower()]: name for name in names if name.lower() in _SPLITS}
+        splits = {_SPLITS[name.lower()]: name for name in _subfolders(root) if name.lower() in _SPLITS}
         # One such name among others is a class: a train beside a truck.
-        others = (name for name in names if name not in splits.values() and any(_images(root / name)))
+        others = (file.partition("/")[0] not in splits.values() for file in _images(root))
         is_split = len(splits) > 1 or config["name"] == "imagenet" or not any(others)
         self.splits = splits if is_split else {}
         if "val" in self.splits and "test" not in self.splits:

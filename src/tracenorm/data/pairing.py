@@ -15,11 +15,12 @@ from tracenorm.data.module import ImageData
 from tracenorm.data.sets import ImageSet, View
 from tracenorm.data.sources import Source, open_source
 from tracenorm.errors import InputError
-from tracenorm.models.build import Model, build_model
+from tracenorm.models.build import Model, build_model, count_outputs
 from tracenorm.models.info import DataInfo
 from tracenorm.models.saved import read_saved
 from tracenorm.models.settings import class_list, image_size
 
+_STANDARD_SETS = ("mnist5k", "mnist", "cifar10")
 _IMAGENET_VIEW = View(3, (224, 224), 0.875)
 
 
@@ -60,26 +61,17 @@ def prepare(
     if size and (model_config or header):
         model_config = {**(model_config or {}), "size": size}
     any_channels = isinstance(first, FileSet) and not config.get("channels")
-    model = build_model(
-        model_config, info, saved, training=training, menet=menet, channels=(3, 1) if any_channels else ()
-    )
+    model = build_model(model_config, info, saved, training=training, menet=menet, any_channels=any_channels)
     view = _view(model, info, fallback, isinstance(first, FileSet))
 
-    own_names = model.settings["class_names"] or (model.trained_on.class_names if model.trained_on else None)
-    if config["name"] in ("mnist5k", "mnist", "cifar10") and written is not None and own_names and names:
-        mapping = _by_standard_names(written, model.classes, names, own_names)
-        names = own_names
-    elif names and own_names and sorted(names) == sorted(own_names) and names != list(own_names):
-        raise InputError("data.class_names orders the classes otherwise than the model does; leave it out.")
-    elif written is not None:
-        mapping, names = map_classes(written, model.classes, names or own_names, model.vocabularies)
-    else:
-        mapping, names = {}, names or own_names
+    mapping, names = _classes(written, model, names, config["name"] in _STANDARD_SETS)
     for images in source.splits.values():
         images.view = view
         images.labels, images.targets = (_mapped(each, mapping) for each in (images.written, images.written_targets))
     if training:
         _require_one_size(first)
+    elif isinstance(first, FileSet) and view.size is None:  # A model of one size should fail now, not halfway.
+        count_outputs(model.module, first.shapes([first.smallest])[0])
     names = tuple(names) if names and len(names) == model.classes else None
     info = replace(info, shape=first.shapes([0])[0], classes=model.classes, class_names=names)
     return model, ImageData(config, info, source.splits, seed)
@@ -114,13 +106,22 @@ def _written(config: Mapping[str, Any], source: Source) -> Written | None:
     return Written(names, source.classes_are_folders, spare, config.get("numbering")) if names else None
 
 
-def _by_standard_names(
-    written: Written, outputs: int, names: Sequence[str], own_names: Sequence[str]
-) -> dict[str, int]:
-    """A standard set numbers its classes in its own order, which a model with a class list need not share."""
-    numbers, _ = map_classes(written, len(names), names)
-    by_name, _ = map_classes(Written({names[number] for number in numbers.values()}), outputs, own_names)
-    return {label: by_name[names[number]] for label, number in numbers.items()}
+def _classes(
+    written: Written | None, model: Model, names: Sequence[str] | None, is_standard: bool
+) -> tuple[dict[str, int], Sequence[str] | None]:
+    """The output for each written label, and the outputs' names, given the data's class list `names`."""
+    own = model.settings["class_names"] or (model.trained_on.class_names if model.trained_on else None)
+    if names and not is_standard and len(names) != model.classes:
+        raise InputError(f"data.class_names has {len(names)} names for {model.classes} outputs; give one for each.")
+    if written is None:
+        return {}, names or own
+    if names and own and is_standard:  # It numbers its classes in an order that the model need not share.
+        numbers, _ = map_classes(written, len(names), names)
+        by_name, _ = map_classes(Written({names[number] for number in numbers.values()}), model.classes, own)
+        return {label: by_name[names[number]] for label, number in numbers.items()}, own
+    if names and own and sorted(names) == sorted(own) and list(names) != list(own):
+        raise InputError("data.class_names orders the classes otherwise than the model does; leave it out.")
+    return map_classes(written, model.classes, names or own, model.vocabularies)
 
 
 def _view(model: Model, data: DataInfo, fallback: View, from_files: bool) -> View:

@@ -111,7 +111,7 @@ def _npz(path: Path, layout: str | None, training: bool) -> dict[str, ImageSet]:
             return splits
     except InputError:
         raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, MemoryError, ValueError) as error:
         raise InputError(f"{path} is damaged or holds objects; save plain arrays with numpy.savez.") from error
 
 

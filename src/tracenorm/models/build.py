@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -66,26 +67,25 @@ def build_model(
     *,
     training: bool = False,
     menet: Mapping[str, Any] | None = None,
-    channels: Sequence[int] = (),
+    any_channels: bool = False,
 ) -> Model:
     """Build the model that `saved` describes, else the one in `config`, and load the file's weights into it.
 
-    `channels` lists the channel counts that the images can be read with, the preferred one first.
+    `any_channels` says that the images can be read as grey or as colour, whichever the model takes.
     """
     given = {key: value for key, value in (config or {}).items() if value is not None}
     if saved is None or saved.header is None:
         if not given:
             what = f"{saved.path} does not describe its model" if saved else "There is no checkpoint and no model"
             raise InputError(f"{what}; give model=NAME, or model=custom model.factory=module.function.")
-        return _build({"source": "builtin"} | given, data, saved, training, menet, channels or data.shape[:1])
+        return _build({"source": "builtin"} | given, data, saved, training, menet, any_channels)
     header = saved.header
     with explained(f"{saved.path} has a damaged description", "copy the file again, or train again"):
         info: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in header["info"].items()}
         trained_on = DataInfo(**info)
         settings = _recorded(header["model"], given, saved)
-        shape = settings["shape"]
         menet = menet if training else header.get("menet")
-        model = _build(settings, replace(trained_on, shape=tuple(shape)), saved, training, menet, shape[:1])
+        model = _build(settings, replace(trained_on, shape=tuple(settings["shape"])), saved, training, menet, False)
     return model if training else replace(model, defense=header["defense"], trained_on=trained_on)
 
 
@@ -101,8 +101,8 @@ def _recorded(recorded: Mapping[str, Any], given: Mapping[str, Any], saved: Save
             "name it with model=custom model.factory=..., or with tracenorm.load(path, factory=...)."
         )
     args = given.get("args") or {}
-    if not callable(given["factory"]) and args != (recorded.get("args") or {}):
-        raise InputError(f"{saved.path} was built with model.args={recorded.get('args')}; give the same ones.")
+    if args != (recorded.get("args") or {}):
+        raise InputError(f"{saved.path} was built with the factory's args {recorded.get('args')}; give the same ones.")
     return settings | {"factory": given["factory"], "args": args}
 
 
@@ -112,7 +112,7 @@ def _build(
     saved: Saved | None,
     training: bool,
     menet: Mapping[str, Any] | None,
-    channels: Sequence[int],
+    any_channels: bool,
 ) -> Model:
     if settings["source"] not in SOURCES:
         raise InputError(f"model.source={settings['source']} is unknown; choose one of {', '.join(SOURCES)}.")
@@ -134,7 +134,8 @@ def _build(
     crop = settings.get("crop") or known.get("crop")
     if crop is not None and not (isinstance(crop, int | float) and 0.1 <= crop <= 1):
         raise InputError(f"model.crop={crop} is no share of the image's side; give a number from 0.1 to 1.")
-    shape, outputs = _probe(network.module, [3] if known else channels, size or data.shape[1:])
+    shape = (3 if known else data.shape[0], *(size or data.shape[1:]))
+    shape, outputs = _accepted(network.module.float().cpu().eval(), shape, any_channels)
     if classes not in (None, outputs) or (names and len(names) != outputs):
         raise InputError(f"The model has {outputs} outputs; make model.classes and model.class_names agree with it.")
     mean, std = _statistics(settings, stored, known, data, foreign, shape[0])
@@ -178,26 +179,26 @@ def _network(
     return network, load_weights(network.module, weights, saved.path)
 
 
-def _probe(network: nn.Module, channels: Sequence[int], size: Sequence[int]) -> tuple[Shape, int]:
-    """The first image shape that the network accepts, and its number of outputs."""
-    shape = (channels[0], size[0], size[1])
-    network.float().cpu().eval()
-    try:
-        cause = f"The model fails on images of shape {shape}"
-        with (
-            explained(cause, "check that the data suit it, or set data.size"),
-            torch.random.fork_rng([]),
-            torch.no_grad(),
-        ):
-            logits = network(torch.full((2, *shape), 0.5))
-    except InputError:
-        if len(channels) == 1:
-            raise
-        return _probe(network, channels[1:], size)
+def count_outputs(network: nn.Module, shape: Shape) -> int:
+    """Try the network on two images of this shape."""
+    with (
+        explained(f"The model fails on images of shape {shape}", "check that the data suit it, or set data.size"),
+        torch.random.fork_rng([]),
+        torch.no_grad(),
+    ):
+        logits = network(torch.full((2, *shape), 0.5))
     if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != 2 or logits.shape[1] < 2:
         got = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
         raise InputError(f"For 2 images the model returns {got}; make it return logits (2, classes), classes >= 2.")
-    return shape, logits.shape[1]
+    return logits.shape[1]
+
+
+def _accepted(network: nn.Module, shape: Shape, any_channels: bool) -> tuple[Shape, int]:
+    """The shape that the network takes, and its outputs. Colour is tried first: a grey image would broadcast."""
+    for channels in (3, 1) if any_channels else ():
+        with suppress(InputError):
+            return (channels, *shape[1:]), count_outputs(network, (channels, *shape[1:]))
+    return shape, count_outputs(network, shape)
 
 
 def _statistics(

@@ -40,13 +40,14 @@ def read_header(path: str | Path) -> dict[str, Any] | None:
     return read_saved(path).header
 
 
-def load(path: str | Path, factory: str | Callable[..., nn.Module] | None = None) -> nn.Module:
+def load(path: str | Path, factory: str | Callable[..., nn.Module] | None = None, **args: Any) -> nn.Module:
     """The checkpoint's classifier of [0, 1] images, on the CPU and in eval mode.
 
-    A custom network needs its `factory`, as a function or as "module.function": a file's word imports nothing.
+    A custom network needs its `factory`, as a function or as "module.function", and the `args` that it was trained
+    with: nothing is imported or called on a file's word.
     """
     saved = read_saved(path)
     if saved.header is None:
         raise InputError(f"{path} holds weights without a description; build the model and call load_state_dict.")
     with torch.random.fork_rng([]):
-        return build_model({"factory": factory}, DataInfo("", (0, 0, 0), 0), saved).module
+        return build_model({"factory": factory, "args": args}, DataInfo("", (0, 0, 0), 0), saved).module

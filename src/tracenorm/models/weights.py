@@ -40,7 +40,7 @@ def _state_dicts(content: Mapping[Any, Any], path: tuple[str, ...] = ()) -> Iter
 
 
 def align(network: nn.Module, weights: Mapping[str, Tensor]) -> dict[str, str]:
-    """Map the network's keys to the file's, setting aside a prefix that all learned tensors of either side share."""
+    """Map the network's keys to the file's, setting aside the prefix that wrappers have added on either side."""
     own = {_plain(key): key for key in network.state_dict()}
     theirs = {_plain(key): key for key in weights}
 
@@ -48,7 +48,8 @@ def align(network: nn.Module, weights: Mapping[str, Tensor]) -> dict[str, str]:
         renamed = {inner + name.removeprefix(outer): key for name, key in theirs.items() if name.startswith(outer)}
         return {own[name]: key for name, key in renamed.items() if name in own}
 
-    outers = _prefixes(name for name in theirs if not _is_statistic(name))
+    # Those of one key in the middle, so that a stray tensor outside the prefix is reported alone.
+    outers = _prefixes([list(theirs)[len(theirs) // 2]] if theirs else [])
     inners = _prefixes(_plain(name) for name, _ in network.named_parameters() if not _is_statistic(name))
     return max((pairs(outer, inner) for outer, inner in product(outers, inners)), key=len)
 
