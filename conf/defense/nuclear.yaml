@@ -1,0 +1,10 @@
+# Adversarial training in the nuclear ball.
+defaults:
+  - standard
+  - /attack@attack: pgdnucl
+  - _self_
+
+name: nuclear
+_target_: tracenorm.training.Adversarial
+steps: 10
+warmup: null

@@ -1,0 +1,4 @@
+# Cross-entropy on clean images. Every other defence adds to these settings; null stands for Python's default.
+name: standard
+_target_: tracenorm.training.Defense
+averaging: null # the decay of a moving average of the weights, such as 0.999

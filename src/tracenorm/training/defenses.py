@@ -1,0 +1,93 @@
+"""Defences that train on adversarial examples."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, kl_div
+
+from tracenorm.attacks import FGSM, Attack, native_bfloat16
+from tracenorm.attacks.gradient import Restarted
+from tracenorm.attacks.isolation import evaluating
+from tracenorm.errors import InputError, non_negative
+from tracenorm.training.module import Defense
+
+
+class Adversarial(Defense):
+    """Cross-entropy on adversarial examples alone (Madry et al. 2018). Several attacks share each batch evenly.
+
+    The radius grows from zero over the first `warmup` share of training: at its full size from the start,
+    a short run collapses to a constant prediction. Validation is at the full radius.
+    """
+
+    def __init__(self, model: nn.Module, attacks: Sequence[Attack], warmup: float = 0.3, **shared: Any) -> None:
+        super().__init__(model, **shared)
+        self.attacks, self.warmup = attacks, non_negative("warmup", warmup)
+        self.validation = self.validation or attacks
+        if self.warmup > 1:
+            raise InputError(f"warmup={warmup} is a share of the training; give a number from 0 to 1.")
+
+    def loss(self, images: Tensor, labels: Tensor) -> Tensor:
+        return cross_entropy(self.model(self.examples(images, labels)), labels)
+
+    def examples(self, images: Tensor, labels: Tensor) -> Tensor:
+        """Attack the batch, each attack on its share."""
+        count = len(self.attacks)
+        shares = zip(self.attacks, images.tensor_split(count), labels.tensor_split(count), strict=True)
+        return torch.cat([self.perturb(self.warmed(attack), *share) for attack, *share in shares if len(share[0])])
+
+    def perturb(self, attack: Attack, images: Tensor, labels: Tensor) -> Tensor:
+        return attack.perturb(self.model, images, labels)
+
+    def warmed(self, attack: Attack) -> Attack:
+        """The attack with its radius and step scaled to this point of the warm-up."""
+        if self.progress >= self.warmup:
+            return attack
+        lengths = {name: getattr(attack, name, None) for name in ("eps", "step_size")}
+        scale = self.progress / self.warmup
+        return replace(attack, **{name: length * scale for name, length in lengths.items() if length})
+
+
+class NFGSM(Adversarial):
+    """One FGSM step from noise of twice the radius, never projected back to the ball (de Jorge et al. 2022).
+
+    The attacks give the radius, and validate: only many steps reveal a model that overfits to one.
+    """
+
+    def __init__(self, model: nn.Module, attacks: Sequence[Attack], **shared: Any) -> None:
+        super().__init__(model, attacks, **shared)
+        if not all(isinstance(a, Attack) and a.describe()["norm"] == "linf" and a.eps is not None for a in attacks):
+            raise InputError("N-FGSM needs an Linf radius; train on other sets with defense=madry.")
+
+    def perturb(self, attack: Attack, images: Tensor, labels: Tensor) -> Tensor:
+        noise = torch.empty_like(images).uniform_(-2 * attack.eps, 2 * attack.eps)
+        # A training step need not be exact, unlike the single step of an evaluation.
+        fast = attack.precision == "auto" and native_bfloat16(images.device)
+        step = FGSM(attack.eps, precision="bfloat16" if fast else attack.precision)
+        return step.perturb(self.model, (images + noise).clamp(0, 1), labels)
+
+
+class Trades(Adversarial):
+    """CE(z(x), y) + beta KL(F(x) || F(x')), where the attack maximises that KL over x' (Zhang et al. 2019)."""
+
+    def __init__(self, model: nn.Module, attacks: Sequence[Attack], beta: float = 6.0, **shared: Any) -> None:
+        super().__init__(model, attacks, **shared)
+        self.beta = non_negative("beta", beta)
+        if not all(isinstance(attack, Restarted) for attack in attacks):
+            raise InputError("TRADES searches with PGD or FWNucl; train with other attacks under defense=madry.")
+        # Cross-entropy against fixed probabilities has the divergence's gradient.
+        self.attacks = [replace(attack, loss="cross_entropy") for attack in attacks]
+
+    def loss(self, images: Tensor, labels: Tensor) -> Tensor:
+        examples = self.examples(images, labels)
+        clean, attacked = (self.model(batch).float().log_softmax(1) for batch in (images, examples))
+        divergence = kl_div(attacked, clean, reduction="batchmean", log_target=True)
+        return cross_entropy(clean, labels) + self.beta * divergence
+
+    def perturb(self, attack: Attack, images: Tensor, labels: Tensor) -> Tensor:
+        with evaluating(self.model, images.device):
+            # The divergence has no gradient at x' = x; the jitter lets an attack start there.
+            clean = self.model((images + 1e-3 * torch.randn_like(images)).clamp(0, 1)).softmax(1)
+        return attack.perturb(self.model, images, clean)
