@@ -77,8 +77,12 @@ class Job:
         """A Trainer from `cfg.trainer` and `arguments`, on this job's devices and with its logger."""
         from tracenorm.cli.trainers import Curves, build_trainer
 
-        curves = Curves(self.folder, self._tracker)
+        curves = Curves(self.folder, self._send_point)
         return build_trainer(self.cfg.trainer, self.device, logger=curves, default_root_dir=self.folder, **arguments)
+
+    def _send_point(self, point: dict[str, float]) -> None:
+        if self._tracker:
+            self._tracker.send_point(point)
 
     def _begin(self, claimed: record.Record, settings: dict[str, Any]) -> None:
         for leftover in self.folder.rglob(".*.partial"):

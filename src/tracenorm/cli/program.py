@@ -41,9 +41,9 @@ def run(name: str, function: JobFunction, argv: list[str] | None = None) -> None
     inherited = {_LEADER: str(os.getpid()), TRACEBACKS: os.environ.get("HYDRA_FULL_ERROR", "0")}
     environment = {key: os.environ.get(key, value) for key, value in inherited.items()}
     environment["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors instead of printing them
-    sys.argv = [original[0], *argv]
     try:
         with env_override(environment), one_line_errors(), exit_on_sigterm(), sweep.SCOPE:
+            sys.argv = [original[0], *(sweep.defer_to_cells(argv) if {"-m", "--multirun"} & set(argv) else argv)]
             hydra.main("pkg://tracenorm.conf", name, version_base="1.3")(task)()
     finally:
         sys.argv = original

@@ -71,9 +71,9 @@ def describe(settings: Mapping[Any, Any], ignore: Iterable[str] = ()) -> dict[st
 
 
 def products(folder: Path) -> list[str]:
-    """The files that hold results, as opposed to logs and book-keeping."""
-    tops = [top for top in folder.glob("[!.]*") if top.name not in (RECORD, "wandb") and top.suffix != ".log"]
-    paths = (path for top in tops for path in (top, *top.glob("[!.]*")) if path.is_file())
+    """What the work has written, two levels deep, as opposed to logs and book-keeping."""
+    tops = [top for top in folder.iterdir() if top.name not in (RECORD, ".hydra", ".lock", "wandb")]
+    paths = (path for top in tops for path in (top, *top.glob("*")) if path.suffix not in (".log", ".partial"))
     return sorted(path.relative_to(folder).as_posix() for path in paths)
 
 

@@ -31,6 +31,23 @@ class SweepStart(Callback):
             SCOPE.enter_context(_sweep(config))
 
 
+def defer_to_cells(argv: Sequence[str]) -> list[str]:
+    """Make `-m attack=fwnucl,pgd attack.steps=5` work.
+
+    Hydra first applies every single value to the group's default choice, which need not have that key.
+    A sweep over one value reaches the cells alone.
+    """
+    words = [word for word in argv if "=" in word and not word.startswith(("-", "~"))]
+    parsed = dict(zip(words, OverridesParser.create().parse_overrides(words), strict=True))
+    swept = [override.key_or_group for override in parsed.values() if override.is_sweep_override()]
+    deferred = {
+        word: "{}=choice({})".format(*word.split("=", 1))
+        for word, override in parsed.items()
+        if not override.is_sweep_override() and is_under(override.key_or_group, swept)
+    }
+    return [deferred.get(word, word) for word in argv]
+
+
 def is_sweep(hydra: Any) -> bool:
     return hydra.mode == RunMode.MULTIRUN
 
@@ -151,7 +168,9 @@ def _merge(top: Path) -> None:
 
     folders = sorted((path.parent for path in top.rglob(RECORD)), key=lambda folder: (len(str(folder)), folder))
     if merge_results(folders, top):
+        from tracenorm.cli.table import print_results
         from tracenorm.report import write_report
 
+        print_results(top)
         write_report([top], top / "report.html")
         print(f"Results: {top / 'results.csv'}\nReport: {top / 'report.html'}")

@@ -57,16 +57,15 @@ class Tracker:
         with self._held, self._guard():
             import wandb
 
-            # The next job in this process must find neither this run nor this session's folders.
-            self._held.callback(wandb.teardown)
-            if self._run:
-                offline = self._run.offline
-                self._run.finish(exit_code=int(kind is not None))
-                if offline:
-                    runs = sorted(map(str, (self._job.folder / "wandb").glob("offline-run-*")))
-                    log.info("W&B ran offline. To upload: wandb login && wandb sync %s", shlex.join(runs))
-                self._record.wandb_sent = self._complete and not self._failed
-                self._record.write(self._job.folder)
+            try:
+                if self._run:
+                    self._close(succeeded=kind is None)
+            finally:
+                wandb.teardown()  # the next job in this process must find neither this run nor its folders
+        if self._failed:
+            self._record.wandb_id = None  # the next attempt starts a run that has no gaps
+        self._record.wandb_sent = self._complete and not self._failed
+        self._record.write(self._job.folder)
 
     def send_point(self, point: Mapping[str, float]) -> None:
         if not self._failed:
@@ -89,7 +88,7 @@ class Tracker:
 
         job, options = self._job, self._options
         top = Path(job.hydra.runtime.cwd, job.hydra.sweep.dir).resolve() if job.in_sweep else None
-        arguments = {
+        arguments: dict[str, Any] = {
             "id": self._record.wandb_id,
             "dir": job.folder,
             "name": " ".join(each for each in self._record.overrides if not each.startswith("logger"))[:120] or None,
@@ -107,6 +106,13 @@ class Tracker:
                 log.warning("W&B cannot be reached (%s); logging offline.", error)
         self._run = self._run or wandb.init(mode="disabled" if mode == "disabled" else "offline", **arguments)
         self._run.define_metric("*", step_metric=STEP)
+
+    def _close(self, succeeded: bool) -> None:
+        offline = self._run.offline
+        self._run.finish(exit_code=int(not succeeded))
+        if offline:
+            attempts = sorted(map(str, self._job.folder.glob(f"wandb/offline-run-*-{self._record.wandb_id}")))
+            log.info("W&B ran offline. To upload: wandb login && wandb sync %s", shlex.join(attempts))
 
     @contextmanager
     def _guard(self) -> Iterator[None]:

@@ -5,9 +5,10 @@ import io
 import logging
 import os
 import signal
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import torch
 from omegaconf import DictConfig, OmegaConf
@@ -22,13 +23,11 @@ from tracenorm.cli.devices import slurm_starts_ranks
 from tracenorm.errors import InputError
 from tracenorm.results.sheets import write_cells
 
-if TYPE_CHECKING:
-    from tracenorm.cli.tracking import Tracker
-
 
 def build_trainer(settings: DictConfig, device: torch.device, **given: Any) -> Trainer:
     typed = cast(dict[str, Any], OmegaConf.to_container(settings, resolve=True))
-    arguments = {"devices": 1} | {key: value for key, value in typed.items() if value is not None} | given
+    arguments = {key: value for key, value in typed.items() if value is not None} | given
+    arguments.setdefault("devices", 1)  # Lightning would take every GPU
     arguments["inference_mode"] = False  # attacks need gradients in validation and test
     if arguments.get("accelerator", "auto") == "auto":
         arguments["accelerator"] = device.type
@@ -36,7 +35,7 @@ def build_trainer(settings: DictConfig, device: torch.device, **given: Any) -> T
         arguments["devices"] = [device.index]
 
     arguments["plugins"] = list(arguments.get("plugins", ()))
-    if "SLURM_JOB_ID" in os.environ and "TORCHELASTIC_RUN_ID" not in os.environ:
+    if "TORCHELASTIC_RUN_ID" not in os.environ:  # Lightning detects torchrun
         # Requeueing is submitit's task; Lightning's own would save a checkpoint in the middle of an epoch.
         environment = SLURMEnvironment(auto_requeue=False) if slurm_starts_ranks() else LightningEnvironment()
         arguments["plugins"].append(environment)
@@ -48,6 +47,9 @@ def build_trainer(settings: DictConfig, device: torch.device, **given: Any) -> T
     arguments["callbacks"] = [*arguments.get("callbacks", ()), keep_handler]
 
     logging.getLogger("pytorch_lightning.utilities.rank_zero").setLevel(logging.WARNING)  # device lists and tips
+    warnings.filterwarnings(
+        "ignore", ".*(LeafSpec|`srun`|smaller than the logging interval|does not have many workers)"
+    )
     try:
         return Trainer(**arguments)
     except (MisconfigurationException, TypeError, ValueError) as error:
@@ -66,8 +68,8 @@ class Curves(Logger):
 
     name, version = "", ""
 
-    def __init__(self, folder: Path, tracker: "Tracker | None" = None) -> None:
-        self._folder, self._tracker = folder, tracker
+    def __init__(self, folder: Path, forward: Callable[[dict[str, float]], None]) -> None:
+        self._folder, self._forward = folder, forward
         self._columns: list[str] = []
 
     @property
@@ -85,8 +87,7 @@ class Curves(Logger):
                 csv.DictWriter(file, self._columns).writerow(row)
         else:
             self._rewrite(row)
-        if self._tracker:
-            self._tracker.send_point(row)
+        self._forward(row)
 
     def _rewrite(self, row: dict[str, float]) -> None:
         rows = [{**old, "step": int(old["step"])} for old in read_curves(self._folder)]
