@@ -72,10 +72,11 @@ def test_mixed_sizes_are_kept_unless_a_size_is_named(tmp_path):
         prepare(TINY, {"name": "folder", "path": tmp_path}, training=True)
 
 
-def test_a_model_of_one_size_refuses_mixed_sizes_at_once(tmp_path):
+@pytest.mark.parametrize("height", [3, 9])
+def test_a_model_of_one_size_refuses_mixed_sizes_at_once(tmp_path, height):
     fill(tmp_path, "a.png")
-    fill(tmp_path, "b.png", pixels=GREY[:3])
-    with pytest.raises(InputError, match=r"shape \(3, 3, 8\).*data\.size"):
+    fill(tmp_path, "b.png", pixels=np.zeros((height, 8), np.uint8))
+    with pytest.raises(InputError, match=rf"shape \(3, {height}, 8\).*data\.size"):
         opened(tmp_path, {"source": "custom", "factory": lambda: nn.Sequential(nn.Flatten(), nn.Linear(144, 2))})
 
 

@@ -1,5 +1,6 @@
 """Image files, decoded when they are asked for."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -31,7 +32,7 @@ class FileSet(ImageSet):
     def __init__(self, root: Path, files: Sequence[str]) -> None:
         """`files` are relative to `root`."""
         self.root, self.files = root, files
-        self.smallest = 0
+        self.smallest: list[int] = []  # an image of each of the two smallest sizes, after `survey`
         self._sizes: dict[int, tuple[int, int]] = {}
 
     def __len__(self) -> int:
@@ -45,13 +46,13 @@ class FileSet(ImageSet):
         return [(file, stat.st_size, stat.st_mtime_ns) for file, stat in zip(self.files, stats, strict=True)]
 
     def survey(self) -> int:
-        """Check every file's header and limits, and note the smallest. Returns 1 if all the images are grey, else 3."""
-        grey, areas = True, []
-        for file in self.files:
+        """Check every file's header and limits. Returns 1 if all the images are grey, else 3."""
+        grey, sizes = True, {}
+        for index, file in enumerate(self.files):
             with _opened(self.root / file) as image:
                 grey &= image.mode.partition(";")[0] in _GREY_MODES
-                areas.append(image.width * image.height)
-        self.smallest = int(np.argmin(areas))
+                sizes[image.size] = index
+        self.smallest = [sizes[size] for size in sorted(sizes, key=math.prod)[:2]]
         return 1 if grey else 3
 
     def shapes(self, indices: Sequence[int]) -> list[Shape]:

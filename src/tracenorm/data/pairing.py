@@ -71,7 +71,8 @@ def prepare(
     if training:
         _require_one_size(first)
     elif isinstance(first, FileSet) and view.size is None:  # A model of one size should fail now, not halfway.
-        count_outputs(model.module, first.shapes([first.smallest])[0])
+        for shape in set(first.shapes(first.smallest)) - {model.settings["shape"]}:
+            count_outputs(model.module, shape)
     names = tuple(names) if names and len(names) == model.classes else None
     info = replace(info, shape=first.shapes([0])[0], classes=model.classes, class_names=names)
     return model, ImageData(config, info, source.splits, seed)
