@@ -8,8 +8,8 @@ eps: {linf: 0.3, l2: 2.0, nuclear: 1.0}
 step_size: 0.01
 
 model: smallcnn
-optimizer: {name: adam, lr: 0.001, weight_decay: 0.0}
+optimizer: {name: adam, lr: 0.002, weight_decay: 0.0}
 batch_size: 64
-epochs: 8
+epochs: 10
 val_fraction: 0.05
 augment: {shift: 0, flip: false}
