@@ -55,8 +55,10 @@ def test_iterative_estimators_reach_the_float64_optimum(shape, keep):
         best = completed(matrix, seen, 0.5)
         assert objective(by_nuclear, matrix, seen, 0.5) < 1.001 * objective(best, matrix, seen, 0.5)
         assert np.square(by_nuclear.numpy() - best).mean() ** 0.5 < 0.01
-        filled = np.where(seen > 0, matrix, completed(matrix, seen, np.linalg.norm(matrix, 2) / 50))
-        assert np.square(by_soft - filled).mean() ** 0.5 < 0.02
+        penalty = np.linalg.norm(matrix, 2) / 50
+        best = completed(matrix, seen, penalty)
+        found = shrunk(by_soft, penalty)
+        assert objective(found, matrix, seen, penalty) < 1.002 * objective(best, matrix, seen, penalty)
         np.testing.assert_array_equal(by_soft[seen > 0], matrix[seen > 0])
 
 

@@ -60,7 +60,7 @@ class MENet(nn.Module):
 
     def estimate(self, images: Tensor, mask: Tensor) -> Tensor:
         """Estimate the images from the pixels under the mask, working in [-1, 1]."""
-        count, channels, height, width = images.shape
+        channels, height, width = images.shape[1:]
         side_by_side = channels if self.channels == "joined" else 1
 
         def as_matrices(pixels: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 class Checkpoints(Checkpoint):
     """After each epoch, write everything needed to resume to last.ckpt, and the best weights so far to best.ckpt.
 
-    The entries of `header` join both files. Unlike ModelCheckpoint, it remembers the best score when the folder has moved.
+    Both get the entries of `header`. Unlike ModelCheckpoint, it keeps the best score when the folder has moved.
     """
 
     def __init__(self, folder: Path, header: dict[str, Any]) -> None:

@@ -72,7 +72,7 @@ class Defense(LightningModule):
         self.log("train/loss", loss, prog_bar=True, logger=False, sync_dist=True)
         # Lightning would write this row after the checkpoint, and a kill between the two would lose it.
         for logger in self.loggers:
-            logger.log_metrics({"epoch": self.current_epoch, "train/loss": loss}, self.global_step - 1)
+            logger.log_metrics({"epoch": float(self.current_epoch), "train/loss": loss}, self.global_step - 1)
 
     def on_validation_start(self) -> None:
         self._require_finite_weights()
