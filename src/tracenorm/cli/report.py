@@ -1,0 +1,45 @@
+"""`tracenorm-report FOLDER...`: one page from results files alone."""
+
+import argparse
+from pathlib import Path
+
+from tracenorm.cli.failures import one_line_errors
+from tracenorm.errors import InputError
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        prog="tracenorm-report", description="Draw one self-contained page from the results of attack runs."
+    )
+    parser.add_argument("folders", metavar="FOLDER", nargs="+", type=Path, help="a run, a sweep, or a folder of them")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", type=Path, help="default: FOLDER/report.html; for several, ./report.html"
+    )
+    parser.add_argument(
+        "--compare",
+        metavar=("A", "B"),
+        nargs=2,
+        default=(),
+        help="the paired test's checkpoints; default: the first two",
+    )
+    parser.add_argument(
+        "--export", metavar="DIR", type=Path, help="also write Markdown and LaTeX tables and PDF figures"
+    )
+    arguments = parser.parse_intermixed_args(argv)
+    with one_line_errors():
+        first, *others = arguments.folders
+        path = arguments.output or (Path() if others else first.parent if first.is_file() else first)
+        if path.is_dir() or not path.suffix or not arguments.output:
+            path /= "report.html"
+        if path.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"{path} is not the name of a page; give --output a name that ends in .html.")
+        from tracenorm.report import write_report
+
+        write_report(arguments.folders, path, compare=arguments.compare, export=arguments.export)
+        if arguments.export:
+            print(f"Tables and figures: {arguments.export.resolve()}")
+        print(f"Report: {path.resolve()}")
+
+
+if __name__ == "__main__":
+    main()
