@@ -9,6 +9,6 @@ MEANINGS = {
     "bpda": "The layers that block the gradient were treated as the identity in the backward pass.",
     "nan_gradients": "Some gradient entries were not finite and were set to zero.",
     "one_step_wins": "One gradient step fooled images that this attack's many steps did not; use Auto.",
-    "gradient_free_wins": "A search without gradients fooled images that this attack did not; use Auto.",
+    "gradient_free_wins": "A search without gradients fooled images that this attack did not, or beat its gradients.",
     "unbounded_fails": "Gradient steps fail even with no limit on the radius, so the gradients mislead.",
 }

@@ -1,8 +1,10 @@
-"""`Auto`: a cascade of short runs that spends its passes on the survivors that are closest to falling."""
+"""`Auto`: a cascade of short runs that spends its passes on the survivors that are closest to falling.
 
-from collections.abc import Callable, Iterator
+Every choice is made per image, from margins that the attack has seen, as ratios that no scaling of the logits changes.
+"""
+
 from dataclasses import KW_ONLY, dataclass, replace
-from math import ceil, inf
+from math import ceil, sqrt
 from typing import Any, ClassVar
 
 import torch
@@ -13,11 +15,161 @@ from tracenorm.attacks.base import Attack
 from tracenorm.attacks.frank_wolfe import FrankWolfeStep
 from tracenorm.attacks.gradient import ProjectedStep
 from tracenorm.attacks.loop import Batch, Rule, run
-from tracenorm.attacks.search import Search
+from tracenorm.attacks.search import Reading, Search
+from tracenorm.attacks.square import random_search
+from tracenorm.geometry import LpBall
+
+_L2 = LpBall(2)
+RIVALS = 9
+BLURS = (0.3, 0.1, 0.2, 0.3, 0.1, 0.4, 0.2)
+"""Deviations of the noise that smoothed runs begin with, in pixel units."""
+
+
+@dataclass
+class Smoothed(Rule):
+    """Another rule, with its gradients taken at noisy copies of the iterate; the noise fades out over 70% of the run.
+
+    A model that thresholds its input is flat around the clean image. Noise lifts pixels over the threshold, so that
+    the gradient shows which large changes would pay.
+    """
+
+    rule: Rule
+    deviation: float
+
+    def begin(self, batch: Batch, start: Tensor) -> None:
+        self.rule.begin(batch, start)
+        self._blur(batch, 0)
+
+    def step(self, batch: Batch, reading: Reading, step: int, steps: int) -> None:
+        self.rule.step(batch, reading, step, steps)
+        self._blur(batch, (step + 1) / steps)
+
+    def take(self, kept: Tensor) -> None:
+        self.rule.take(kept)
+
+    def _blur(self, batch: Batch, progress: float) -> None:
+        self.images, deviation = self.rule.images, self.deviation * (1 - progress / 0.7)
+        self.reports = deviation <= 0
+        if not self.reports:
+            self.images = batch.region.clip(self.images.add(batch.noise.normal(*self.images.shape[1:]), alpha=deviation))
+
+
+class _Cascade:
+    def __init__(self, search: Search, criterion: losses.Loss, effort: float) -> None:
+        self.search, self.criterion, self.effort = search, criterion, effort
+        self.runs = 0
+        self.everyone = torch.ones_like(search.done)
+        logits, goals = search.clean_logits, search.task.goals
+        self.clean_margin = search.task.margin(logits)
+        self.clean_leads = losses.without(logits - losses.logit_of(logits, goals)[:, None], goals)
+        search.leads = self.clean_leads.to(search.best_margin).clone()
+        self.rivals = 0 if search.task.targeted else min(RIVALS, logits.shape[1] - 1)
+
+    def attack(self) -> None:
+        search, rugged = self.search, ~self.everyone
+        self.climb(self.everyone, 10, start=search.region.clean)
+        if search.gradients_work:
+            self.scout()
+            before = self.gain()
+            self.climb(self.everyone, 20, blur=BLURS[0])
+            rugged = (self.gain() > 1.1 * before) | self.gradient_turns()
+            self.polish()
+            self.restart(rugged)
+        if not search.subject.random:  # Noise would decide which proposals a random search keeps.
+            self.search_blindly(rugged)
+
+    def scout(self) -> None:
+        """A few steps towards each of the likeliest wrong classes show which of them are worth more."""
+        for rank, rivals in enumerate(self.clean_leads.topk(self.rivals).indices.T):
+            self.climb(self.everyone if rank < 3 else self.within(1), 4, rivals)
+
+    def polish(self) -> None:
+        for rank, reach in enumerate((0.5, 0.4, 0.3)[: max(1, self.rivals)]):
+            self.climb(self.within(reach, rank), 20, self.rival(rank))
+        for _ in range(self.rounds(1)):
+            self.climb(self.within(0.05), 60, self.rival(0))
+
+    def gradient_turns(self) -> Tensor:
+        """Where the gradient at the best point has little in common with the one at the clean image."""
+        turns = ~self.everyone
+        if (batch := self._batch(self.everyone)) is not None:
+            ends = batch.region.clean, self.search.best[batch.rows]
+            near, far = (_L2.oracle(batch.read(images, gradient=True).gradient) for images in ends)
+            turns[batch.rows] = (near * far).sum((1, 2, 3)) < 0.55
+        return turns
+
+    def restart(self, rugged: Tensor) -> None:
+        """A loss with many local maxima repays more tries, each on fewer and closer images."""
+        for round_ in range(self.rounds(24)):
+            stage = round_ // self.rounds(1)
+            chosen = rugged & self.within(5 / stage) if stage > 1 else rugged
+            rivals = self.rival(round_ // 3 % min(self.rivals or 1, 5)) if round_ % 3 == 2 else None
+            self.climb(chosen, 60 if stage < 8 else 120, rivals, blur=BLURS[round_ % len(BLURS)])
+
+    def search_blindly(self, rugged: Tensor) -> None:
+        """Where a few blind proposals beat the gradients, the gradients are not to be believed."""
+        search, survivors, before = self.search, ~self.search.fooled & ~self.search.done, self.gain()
+        self.guess(self.everyone, 10)
+        misled = survivors & (self.gain() > 1.05 * before) if search.gradients_work else self.everyone
+        if search.gradients_work and misled.sum() >= max(3, survivors.sum() / 4):
+            search.flags.add("gradient_free_wins")
+        self.guess(misled, self.rounds(5000))
+        self.guess(rugged & ~misled & self.within(0.1), self.rounds(500))
+
+    def gain(self) -> Tensor:
+        """How far each image's margin has come."""
+        return (self.search.best_margin - self.clean_margin).clamp(min=0)
+
+    def within(self, reach: float, rank: int = 0) -> Tensor:
+        """The images whose way still to go is at most `reach` times the way that they have come."""
+        search = self.search
+        lead = search.leads.topk(rank + 1).values[:, rank] if rank else search.best_margin
+        return -lead <= reach * sqrt(max(1, self.effort)) * self.gain()
+
+    def rival(self, rank: int) -> Tensor | None:
+        """The wrong class that has come `rank`-th closest to the true one so far."""
+        return self.search.leads.topk(rank + 1).indices[:, rank] if self.rivals else None
+
+    def rounds(self, count: int) -> int:
+        return ceil(count * max(1, self.effort))
+
+    def climb(
+        self, chosen: Tensor, steps: int, rivals: Tensor | None = None, start: Tensor | None = None, blur: float = 0
+    ) -> None:
+        if (batch := self._batch(chosen)) is None:
+            return
+        region = batch.region
+        rule: Rule = FrankWolfeStep("harmonic")
+        if region.ball.has_projection:
+            signs = region.ball.name == "linf"  # Sign steps gain nothing from momentum or from knowing the box.
+            momentum = 0 if signs or steps < 10 else 0.7 if blur else 0.5
+            rule = ProjectedStep(2 * region.eps, decays=True, momentum=momentum, box_aware=not signs)
+        batch = batch if rivals is None else replace(batch, rivals=rivals[batch.rows])
+        start = batch.random_start() if start is None else start[batch.rows]
+        run(batch, Smoothed(rule, blur) if blur else rule, self._scaled(steps), start)
+
+    def guess(self, chosen: Tensor, steps: int) -> None:
+        if (batch := self._batch(chosen)) is not None:
+            rule = random_search(batch.region.ball)
+            exact = self.search.subject.judge(batch.region.clean) if steps > 100 else None
+            run(replace(batch, criterion=losses.margin, network=exact), rule, self._scaled(steps), rule.first_guess(batch))
+
+    def _batch(self, chosen: Tensor) -> Batch | None:
+        self.runs += 1
+        rows = (chosen & ~self.search.done).nonzero()[:, 0]
+        return Batch.of(self.search, rows, self.criterion, self.runs) if len(rows) else None
+
+    def _scaled(self, steps: int) -> int:
+        return max(1, ceil(steps * min(1, self.effort)))
 
 
 @dataclass(frozen=True, eq=False)
 class Auto(Attack):
+    """The worst case per image over gradient, smoothed and gradient-free runs, on any set, with nothing to tune.
+
+    `effort` scales the budget: below 1 the runs get shorter, and above 1 there are more of them, on more images.
+    """
+
     _: KW_ONLY
     effort: float = 1.0
     adaptive: ClassVar[bool] = True
@@ -26,12 +178,8 @@ class Auto(Attack):
     def planned_steps(self) -> int:
         return 100
 
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"steps": None, "start": "random"}
+
     def search(self, search: Search) -> None:
-        for rank in range(3):
-            batch = Batch.of(search, search.open_rows(), self.criterion, rank)
-            rule = (
-                ProjectedStep(2 * search.region.eps, True, box_aware=True)
-                if self.ball.has_projection
-                else FrankWolfeStep("harmonic")
-            )
-            run(batch, rule, 20, batch.random_start())
+        _Cascade(search, self.criterion, self.effort).attack()

@@ -223,7 +223,7 @@ class Attack(ABC):
         return Result(
             **outcome,
             flags=tuple(sorted(flags)),
-            trusted=not blocked and not flags & {"single_draw", "nan_gradients"},
+            trusted=not blocked and not flags & {"single_draw", "nan_gradients", "gradient_free_wins"},
             settings={
                 "precision": network.precision,
                 "chunk": network.chunk,

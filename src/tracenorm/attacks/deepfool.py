@@ -47,7 +47,7 @@ class BoundaryStep(Rule):
         self.classes, self.stuck = self.classes.gather(1, nearest), distances[:, 0].isinf()
         normal = normals[torch.arange(len(normals), device=normals.device), nearest[:, 0]]
         # The small extra length carries an image that sits on the boundary across it.
-        length = distances[:, 0].masked_fill(self.stuck, 0).to(normal) + 1e-6 * 2 ** min(step, 10)
+        length = distances[:, 0].masked_fill(self.stuck, 0).to(normal) + 3e-8 * 4 ** min(step, 7)
         self.delta = self.delta + per_image(length) * region.ball.oracle(normal)
         self.images = region.clip(region.clean + (1 + self.overshoot) * self.delta)
 

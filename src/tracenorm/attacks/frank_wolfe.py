@@ -30,7 +30,7 @@ class FrankWolfeStep(Rule):
     def step(self, batch: Batch, reading: Reading, step: int, steps: int) -> None:
         region = batch.region
         # The gradient of the loss at clip(x + d), which is zero where the clip is active.
-        gradient = reading.gradient * (self.images == region.clean + self.delta)
+        gradient = reading.gradient * ((region.clean + self.delta - self.images).abs_() < 1e-7)
         move = region.ball.subset(batch.noise).oracle(gradient).mul(region.eps).sub_(self.delta)
         self.delta = self.delta + move * self._gamma(batch, reading, gradient, move, step)
         self.images = region.clip(region.clean + self.delta)

@@ -64,7 +64,7 @@ class Rule(ABC):
     keeps_last = False
     """Whether the last iterate is the candidate, rather than the best."""
     reports = True
-    """Whether the loop should watch the iterates; a rule that does not, hands its result to the search itself."""
+    """Whether `images` are candidates, which the loop should judge and keep."""
     images: Tensor
     """The next iterate, inside the pixel box."""
     stuck: Tensor | None = None
@@ -102,6 +102,7 @@ def run(batch: Batch, rule: Rule, steps: int, start: Tensor, alone: bool = False
         reading = batch.read(rule.images, rule.needs_gradient and not last)
         if rule.reports:
             margin = search.confirm(batch.rows, rule.images, reading)
+            search.note_leads(batch.rows, reading.logits)
             if last or not keeps_last:
                 search.keep(batch.rows, rule.images, margin)
         finished = search.done[batch.rows] if rule.stuck is None else search.done[batch.rows] | rule.stuck

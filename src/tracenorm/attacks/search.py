@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from tracenorm.attacks.losses import logit_of, without
 from tracenorm.attacks.network import Network, Objective
 from tracenorm.attacks.region import Region
 from tracenorm.attacks.subject import Subject
@@ -64,6 +65,8 @@ class Search:
         self.done = self.fooled.clone()
         self.passes, self.steps, self.first_success = torch.zeros(3, count, dtype=torch.long, device=clean.device)
         self.known_logits: Tensor | None = None
+        self.leads: Tensor | None = None
+        """If set, each class's best lead over the true one so far."""
 
     @cached_property
     def clean_logits(self) -> Tensor:
@@ -125,6 +128,12 @@ class Search:
         """Make these the candidates of their images wherever they beat the best so far."""
         better = (margin >= self.best_margin[rows]).nonzero()[:, 0]
         self.best[rows[better]], self.best_margin[rows[better]] = images[better], margin[better]
+
+    def note_leads(self, rows: Tensor, logits: Tensor) -> None:
+        if self.leads is not None:
+            goals = self.task.goals[rows]
+            leads = without(logits - logit_of(logits, goals)[:, None], goals).to(self.leads)
+            self.leads[rows] = torch.fmax(self.leads[rows], leads)
 
     def confirm(self, rows: Tensor, images: Tensor, reading: Reading) -> Tensor:
         """Ask the true model about images that seem to fool the search's network; return the corrected margins."""

@@ -56,9 +56,9 @@ class Ball(ABC):
         return delta * per_image(torch.where(sizes > eps, eps / sizes, 1))
 
     def ascent(self, gradient: Tensor) -> Tensor:
-        """The direction of a projected step, of a length that does not depend on the gradient's scale."""
-        gradient = ratio(gradient, gradient.abs().amax((1, 2, 3), keepdim=True))
-        return ratio(gradient, torch.linalg.vector_norm(gradient, dim=(1, 2, 3), keepdim=True))
+        """The gradient, scaled so that it reaches exactly as far as its vertex does in the vertex's direction."""
+        vertex = self.oracle(gradient)
+        return ratio(gradient, per_image((gradient * vertex).sum((1, 2, 3)))) * per_image(vertex.square().sum((1, 2, 3)))
 
     def around(self, images: Tensor, indices: Tensor) -> "Ball":
         """This set for the given clean images, if it depends on them. `indices` place them in the data set."""

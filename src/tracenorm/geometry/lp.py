@@ -42,6 +42,9 @@ def lp_vertex(vectors: Tensor, p: float) -> Tensor:
     """The maximiser of <vectors, s> over the unit Lp ball. For p = 1, the first of tied entries takes all."""
     if p == inf:
         return vectors.sign()
+    if p == 2:  # Scaled first, so that squares neither overflow nor vanish.
+        scaled = ratio(vectors, vectors.abs().amax(-1, keepdim=True))
+        return ratio(scaled, torch.linalg.vector_norm(scaled, dim=-1, keepdim=True))
     sizes = vectors.abs()
     if p == 1:
         return torch.zeros_like(vectors).scatter_(-1, sizes.argmax(-1, keepdim=True), 1) * vectors.sign()
@@ -101,7 +104,7 @@ class LpBall(Ball):
         return self.project(delta, eps) if self.has_projection else super().shrink(delta, eps)
 
     def ascent(self, gradient: Tensor) -> Tensor:
-        return gradient.sign() if self.p == inf else super().ascent(gradient)
+        return self.oracle(gradient) if self.p in (2, inf) else super().ascent(gradient)
 
     def sample(self, like: Tensor, noise: Noise) -> Tensor:
         shape = like.shape[1:]
