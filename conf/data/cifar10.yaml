@@ -1,5 +1,5 @@
 name: cifar10
-root: data  # torchvision downloads into this folder
+root: datasets  # torchvision downloads into this folder
 path: null  # an .npz file to read instead
 class_names: [airplane, automobile, bird, cat, deer, dog, frog, horse, ship, truck]
 mean: [0.4914, 0.4822, 0.4465]

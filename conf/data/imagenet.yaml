@@ -1,6 +1,6 @@
 # torchvision's layout: val/ and, for training, train/, each with a folder per class.
 name: imagenet
-root: data/imagenet
+root: datasets/imagenet
 size: null  # null is the model's own size, else 224
 class_names: null  # a list, or a text file with one name a line
 numbering: null  # how to read numbered classes: from0, from1 or sorted

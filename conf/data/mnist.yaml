@@ -1,5 +1,5 @@
 name: mnist
-root: data  # torchvision downloads into this folder
+root: datasets  # torchvision downloads into this folder
 path: null  # an .npz file to read instead
 class_names: ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9"]
 mean: [0.0]

@@ -15,10 +15,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from made_up_results import examples, row, transfer
 from markdown_it import MarkdownIt
 from PIL import Image
 
-from made_up_results import examples, row, transfer
 from tracenorm.cli.report import main
 from tracenorm.flags import MEANINGS
 from tracenorm.report import draw_examples, draw_transfer, write_report
@@ -116,7 +116,8 @@ def test_a_large_sweep_keeps_every_figure_in_its_tables_and_few_pictures(tmp_pat
 
 FRAMES = """<!doctype html><link rel=icon href=data:,>
 <iframe src=report.html width=1280></iframe><iframe src=report.html width=360></iframe>
-<script>onload = () => document.body.textContent = JSON.stringify([...document.querySelectorAll("iframe")].map(frame => {
+<script>onload = () => document.body.textContent =
+  JSON.stringify([...document.querySelectorAll("iframe")].map(frame => {
   const page = frame.contentDocument, root = page.documentElement;
   page.querySelectorAll("details").forEach(each => each.open = true);
   return {spill: root.scrollWidth - root.clientWidth, drawn: [...page.images].map(image => image.naturalWidth > 0)};
@@ -136,8 +137,6 @@ def test_a_browser_shows_it_at_laptop_and_phone_widths_with_no_error_or_request(
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
     flags += " disable-sync enable-logging=stderr dump-dom"
     flags += " no-sandbox" if hasattr(os, "geteuid") and os.geteuid() == 0 else ""
-        hasattr(os, "geteuid") and not os.geteuid()
-    )
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=report)) as server:
         Thread(target=server.serve_forever, daemon=True).start()
         command = ["chromium", *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path}"]

@@ -29,6 +29,9 @@ def build_suite(config: Mapping[str, Any], data_radii: Mapping[str, Any], seed: 
     for key, member in ({given["name"]: given} if members is None else members).items():
         inner = member.get("attack") if isinstance(member.get("attack"), dict) else {}
         arguments = {"seed": inner.get("seed", seed), "name": key} | shared | member
+        for name, kind, remedy in (("seed", int, "a whole number"), ("early_stop", bool, "true or false")):
+            if not isinstance(arguments.get(name, False), kind):
+                raise InputError(f"{name}={arguments[name]} is not usable; give {remedy}.")
         if transfer and arguments.setdefault("early_stop", False):
             raise InputError("Transfer needs full-strength examples; leave out early_stop=true.")
         suite.names[key] = str(arguments.pop("name"))

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, cast
@@ -49,13 +49,14 @@ class Loader:
 
     def __init__(self, model: Mapping[str, Any] | None, data: Mapping[str, Any], keep: int) -> None:
         self._model, self._data = model, data
+        self._data_config = cache(self._read_data_config)
         self._prepare = lru_cache(keep)(self._prepare_now)
 
     def load(self, name: str | None, like: str | None = None) -> tuple[Model, ImageData]:
         """The model `name` (None: `model=` alone) with its data, or with the data of the model `like`."""
         return self._prepare(name, json.dumps(self._data_config(like or name)))
 
-    def _data_config(self, name: str | None) -> dict[str, Any]:
+    def _read_data_config(self, name: str | None) -> dict[str, Any]:
         if "name" in self._data:
             return dict(self._data)
         header = None if name is None or name.startswith(_BY_NAME) else read_header(name)

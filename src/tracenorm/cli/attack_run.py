@@ -95,7 +95,7 @@ class AttackRun:
         suite = self._suite(data)
         shown = job.is_first and self.settings["trainer"]["enable_progress_bar"]
         columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
-        with Progress(*columns, disable=not shown, refresh_per_second=2, transient=True) as progress:
+        with Progress(*columns, disable=not shown, refresh_per_second=2) as progress:
             prefix = f"{number + 1}/{len(self.sources)} " if len(self.sources) > 1 else ""
             bars = {key: progress.add_task(escape(prefix + key), total=len(indices)) for key in suite.attacks}
             recorder = Recorder(
@@ -118,6 +118,7 @@ class AttackRun:
         whole = len(indices) == len(data.test) and selection.subset != "correct"
         rows = recorder.rows(
             data,
+            data.info.class_names or (model.vocabularies or [()])[-1],
             suite.names,
             aim + f" (seed {selection.seed})" * (selection.targets == "random"),
             checkpoint=name or model.name,

@@ -1,8 +1,10 @@
 """A results folder on the screen."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
+from operator import attrgetter
 from pathlib import Path
 
 from rich import box
@@ -39,6 +41,7 @@ def _main_table(rows: Sequence[Row], cases: Sequence[WorstCase], names: dict[str
             "norm": row.threat or row.norm,
             "eps": _radius(row.eps),
             "steps": str(row.steps or ""),
+            "settings": _distinction(row, rows),
             "n": str(row.n),
             "clean": _percent(row.clean_accuracy),
             "robust": _percent(row.robust_accuracy, row.trusted),
@@ -50,18 +53,26 @@ def _main_table(rows: Sequence[Row], cases: Sequence[WorstCase], names: dict[str
             "median": _size(row.median_distance, row.trusted),
             "L2": _size(row.mean_l2),
             "nuclear": _size(row.mean_nuclear),
-            "s": f"{row.seconds:.1f}",
+            "time": f"{row.seconds:.1f}s",
             "found": row.flags,
         }
         for row in (*rows, *(case.row for case in cases))
     ]
     columns = [column for column in lines[0] if any(line[column] for line in lines)]
     title = "Accuracy in %" if several else f"{rows[0].checkpoint} on {rows[0].data}: accuracy in %"
-    table = _table(title, columns, ("checkpoint", "defense", "attack", "norm", "found"))
+    table = _table(title, columns, ("checkpoint", "defense", "attack", "norm", "settings", "found"))
     for number, line in enumerate(lines, 1):
         style = "bold" if number > len(rows) else None
         table.add_row(*(line[column] for column in columns), style=style, end_section=number == len(rows))
     return table
+
+
+def _distinction(row: Row, rows: Sequence[Row]) -> str:
+    """The settings that tell apart the rows of a sweep which would otherwise look alike."""
+    visible = attrgetter("checkpoint", "attack", "threat", "eps", "steps", "n")
+    twins = [json.loads(other.settings) for other in rows if visible(other) == visible(row)]
+    own = json.loads(row.settings)
+    return " ".join(f"{key}={value}" for key, value in own.items() if any(twin.get(key) != value for twin in twins))
 
 
 def _class_tables(rows: Sequence[Row], cases: Sequence[WorstCase]) -> Iterator[Table]:
@@ -72,11 +83,11 @@ def _class_tables(rows: Sequence[Row], cases: Sequence[WorstCase]) -> Iterator[T
     classes, _, clean = per_class(first.outcomes["label"], first.outcomes["clean_correct"])
     if len(classes) <= SHOWN_CLASSES:
         header = [names[label][:10] if names else str(label) for label in classes]
-        table = _table("Accuracy by class in %, clean and in the worst case", ["", *header, "balanced"], [""])
-        table.add_row("clean", *map(_percent, (*clean, clean.mean())))
+        table = _table("Accuracy by class in %, clean and in the worst case", ["", *header, "mean"], [""])
+        table.add_row("clean", *(f"{100 * value:.1f}" for value in (*clean, clean.mean())))
         for row, outcomes, _ in cases:
             robust = per_class(outcomes["label"], outcomes["robust"])[2]
-            cells = (_percent(value, row.trusted) for value in (*robust, robust.mean()))
+            cells = (_marked(f"{100 * value:.1f}", row.trusted) for value in (*robust, robust.mean()))
             table.add_row(f"{row.norm} {_radius(row.eps)}", *cells)
         yield table
 

@@ -79,7 +79,7 @@ def _require_whole(name: str, value: Any, allowed: range) -> None:
         raise InputError(f"{name}={value} is not usable; give a whole number from {allowed[0]} to {allowed[-1]}.")
 
 
-def _attacks(config: Mapping[str, Any], steps: int | None, radii: Mapping[str, Any], seed: int) -> list[Any]:
+def _attacks(config: dict[str, Any], steps: int | None, radii: Mapping[str, Any], seed: int) -> list[Any]:
     """One attack for each member and radius."""
     for member in config["members"].values() if "members" in config else [config]:
         if member and member.get("steps", "absent") is None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
+import numpy as np
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.utilities import rank_zero_warn
@@ -124,12 +125,14 @@ class AttackCallback(Callback):
             results = attack.curve(subject, chunk.images, chunk.labels, self.radii[name], chunk.targets, chunk.indices)
         else:
             results = [attack(subject, chunk.images, chunk.labels, chunk.targets, chunk.indices)]
-        # Radii share their work, so the time is shared out by model passes.
-        passes = [1 + float(result.passes.sum()) for result in results]
-        pace = (perf_counter() - start) / sum(passes)
+        # One call serves all radii, so its time is shared out by the model passes that each radius added.
+        passes = np.array([int(result.passes.sum()) for result in results])
+        if attack.stops_early and not subject.random:
+            passes[passes.argsort(stable=True)] = np.diff(np.sort(passes), prepend=0)
+        pace = (perf_counter() - start) / int(passes.sum())
         return [
             self.judge(name, each, subject, chunk, result, pace * spent)
-            for each, result, spent in zip(self.at_radii(name), results, passes, strict=True)
+            for each, result, spent in zip(self.at_radii(name), results, passes.tolist(), strict=True)
         ]
 
     def judge(

@@ -97,14 +97,16 @@ class Recorder(AttackCallback):
     def report(self, pl_module: LightningModule, stage: str) -> None:
         """The figures go to results.csv, beside their diagnostics, and reach the logger from there."""
 
-    def rows(self, data: ImageData, names: Mapping[str, str], aim: str, **columns: Any) -> Iterator[Row]:
+    def rows(
+        self, data: ImageData, classes: Sequence[str], names: Mapping[str, str], aim: str, **columns: Any
+    ) -> Iterator[Row]:
         """Write the outcomes of the finished evaluation, and give their rows. `aim` describes the targets, if any."""
         for name, tallies in self.tallies.items():
             for attack, tally in zip(self.at_radii(name), tallies, strict=True):
                 assert tally.examples
                 stem, outcomes, described = self._stem(name, attack), tally.outcomes, attack.describe()
                 path = self.folder / "outcomes" / f"{stem}.npz"
-                save_outcomes(path, outcomes, tally.examples._replace(class_names=data.info.class_names or ()))
+                save_outcomes(path, outcomes, tally.examples._replace(class_names=classes))
                 if self.saves_images:
                     write_index(self.folder / "images" / stem, outcomes, data.test.name)
                 yield Row(

@@ -86,7 +86,9 @@ class Selection:
             subject.predict(data.test.read(indices[:1]).to(device))
             # A random model's verdict draws follow the chunks, which must then not depend on the number of processes.
             size = size if subject.random else min(size, ceil(len(indices) / ranks))
-        for number, part in list(enumerate(data.test.chunks(indices, size)))[rank::ranks]:
+        # Where sizes are mixed, the largest chunk comes first, to give the diagnostics enough images.
+        parts = sorted(data.test.chunks(indices, size), key=len, reverse=True)
+        for number, part in list(enumerate(parts))[rank::ranks]:
             images, places = data.test.read(part), torch.tensor(part)
             if data.test.labels is None:
                 labels = subject.predict(images.to(device), self.seed + 1, places).cpu()

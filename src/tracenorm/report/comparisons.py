@@ -102,8 +102,8 @@ def _find(checkpoints: Sequence[Checkpoint], name: str) -> list[Checkpoint]:
 
 
 def _paired(a: Checkpoint, b: Checkpoint) -> Table:
-    clean = (load_outcomes(each.clean.outcomes)["clean_correct"] for each in (a, b))
-    lines = [[Cell("none"), Cell("clean"), *_test(*clean)]]
+    clean_a, clean_b = (load_outcomes(each.clean.outcomes)["clean_correct"] for each in (a, b))
+    lines = [[Cell("none"), Cell("clean"), *_test(clean_a, clean_b)]]
     for setting in (setting for setting in a.scores if setting in b.scores):
         first, second = a.scores[setting], b.scores[setting]
         if setting.attack == WORST_CASE:

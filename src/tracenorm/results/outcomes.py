@@ -43,7 +43,7 @@ def load_outcomes(path: str | Path) -> Outcomes:
 def load_examples(path: str | Path) -> Examples:
     """Read the example images at `row.outcomes`."""
     *arrays, names = _read(path, [f"examples.{name}" for name in Examples._fields]).values()
-    return Examples(*arrays)._replace(class_names=names.tolist())
+    return Examples._make([*arrays, names.tolist()])
 
 
 def load_class_names(path: str | Path) -> list[str]:

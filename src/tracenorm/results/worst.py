@@ -24,13 +24,26 @@ def worst_cases(rows: Iterable[Row]) -> list[WorstCase]:
     """One worst case for each model, set of images, threat model and radius; it may be over a single attack."""
     groups = defaultdict(list)
     for row in rows:
-        if row.eps is not None:
-            groups[row.checkpoint, row.weights, row.images, row.threat or row.norm, row.eps].append(row)
-    return [_worst_case(members) for members in groups.values()]
+        groups[(row.checkpoint, row.weights, row.images, row.threat or row.norm), row.eps].append(row)
+    # A minimal-norm attack with no radius has a verdict for every radius, unless the model is random.
+    return [
+        _worst_case([*members, *(row for row in groups.get((threat, None), ()) if not row.random)], eps)
+        for (threat, eps), members in groups.items()
+        if eps is not None
+    ]
 
 
-def _worst_case(members: Sequence[Row]) -> WorstCase:
-    each = [load_outcomes(row.outcomes) for row in members]
+def _within(row: Row, eps: float) -> Outcomes:
+    outcomes = load_outcomes(row.outcomes)
+    if row.eps is None:
+        near = outcomes["distance"] <= eps
+        outcomes["success"] &= near
+        outcomes["robust"] = np.where(near, outcomes["robust"], outcomes["clean_correct"])
+    return outcomes
+
+
+def _worst_case(members: Sequence[Row], eps: float) -> WorstCase:
+    each = [_within(row, eps) for row in members]
     success, robust, score, passes = (
         np.stack([outcomes[name] for outcomes in each]) for name in ("success", "robust", "score", "passes")
     )
@@ -42,7 +55,6 @@ def _worst_case(members: Sequence[Row]) -> WorstCase:
     else:
         outcomes |= {"success": success.any(0), "robust": robust.all(0)}
     flags = {flag for row in members for flag in row.flags.split()}
-    remedied = {flag for row in members if row.trusted for flag in row.flags.split()}
     row = replace(
         members[0],
         **summarise(outcomes),
@@ -52,8 +64,8 @@ def _worst_case(members: Sequence[Row]) -> WorstCase:
         draws=None,
         seconds=sum(row.seconds for row in members),
         flags=" ".join(sorted(flags)),
-        # An attack that met the same trouble and overcame it vouches for those that did not.
-        trusted=flags <= remedied and any(row.trusted for row in members),
+        # A worst case is at most a trusted member's figure. One step cannot vouch, as most checks do not apply to it.
+        trusted=all(row.trusted for row in members) or any(row.trusted and (row.steps or 0) > 1 for row in members),
         settings="{}",
         outcomes="",
     )

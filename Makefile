@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+DEMO ?= outputs/demo
+SIZE ?= small
+FORM ?= quick
+
+.PHONY: install demo test lint bench paper slurm
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[timm]'
+	touch $@
+
+# The peers after --no-deps pin old packages that their attacks do not use.
+.venv/.test: .venv/.installed
+	$(BIN)/pip install --quiet --editable '.[test]'
+	$(BIN)/pip install --quiet --no-deps torchattacks
+	touch $@
+
+.venv/.bench: .venv/.installed
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(BIN)/pip install --quiet --no-deps torchattacks adv-lib pyautoattack chop-pytorch
+	touch $@
+
+demo: install
+	$(BIN)/tracenorm-train -m hydra/launcher=joblib defense=madry,menet,standard hydra.sweep.dir=$(DEMO)/models
+	$(BIN)/tracenorm-attack -m hydra/launcher=joblib checkpoint=$(DEMO)/models samples=100 hydra.sweep.dir=$(DEMO)/attacks
+
+test: .venv/.test
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile
+
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks $(FORM) $(ROWS)
+
+paper: install
+	$(BIN)/python -m paper $(SIZE) $(DATA)
+
+slurm: install
+	scripts/slurm.sh

@@ -1,0 +1,76 @@
+import inspect
+from importlib.resources import files
+
+import pytest
+from hydra import compose, initialize_config_module
+from hydra.utils import get_class
+from omegaconf import OmegaConf
+
+from tracenorm import attacks, geometry
+from tracenorm.cli.attack_config import build_suite
+
+RADII = {"linf": "8/255", "l2": 0.5, "nuclear": 1.0}
+
+
+def options(group):
+    return sorted(path.name[:-5] for path in (files("tracenorm.conf") / group).iterdir() if path.name.endswith(".yaml"))
+
+
+def config(*overrides):
+    with initialize_config_module("tracenorm.conf", version_base="1.3"):
+        return OmegaConf.to_container(compose("attack", list(overrides)).attack, resolve=True)
+
+
+def suite(*overrides, transfer=False):
+    return build_suite(config(*overrides), RADII, 7, transfer)
+
+
+def test_configs_and_signatures_agree_and_every_attack_and_set_has_one():
+    nodes = [config(f"attack={name}") for name in options("attack") if name != "suite"]
+    assert [node["name"] for node in nodes] == [name for name in options("attack") if name != "suite"]
+    nodes += [config("attack=fwnucl", f"attack/norm={name}")["norm"] for name in options("attack/norm")]
+    for node in nodes:
+        assert node.keys() - {"name", "_target_"} == inspect.signature(get_class(node["_target_"])).parameters.keys()
+    exported = [getattr(package, name) for package in (attacks, geometry) for name in package.__all__]
+    bases = (attacks.Attack, attacks.BlindSpot, geometry.Ball)
+    wanted = {each for each in exported if inspect.isclass(each) and issubclass(each, bases)}
+    assert {get_class(node["_target_"]) for node in nodes} == {each for each in wanted if not inspect.isabstract(each)}
+
+
+def test_the_suite_members_keep_their_own_radii_and_share_the_rest():
+    built = suite("attack.members.fwnucl.eps=[1,3,5,3]", "attack.draws=2", "attack.members.pgd.draws=3")
+    linf = [8 / 255]
+    assert built.radii == {"fwnucl": [1, 3, 5], "pgd": linf, "fgsm": linf, "auto_nuclear": [1], "auto_linf": linf}
+    assert [attack.draws for attack in built.attacks.values()] == [2, 3, 2, 2, 2]
+    assert {attack.seed for attack in built.attacks.values()} == {7}
+    assert "fgsm" not in suite("attack.members.fgsm=null").attacks
+
+
+@pytest.mark.parametrize(
+    ("overrides", "norm", "radii"),
+    [
+        ("attack=pgd attack.norm=l2", "l2", [0.5]),
+        ("attack=deepfool", "l2", None),
+        ("attack=jsma attack.eps=10", "l0", [10]),
+        ("attack=fwnucl attack/norm=nuclear attack.norm.channels=stacked", "nuclear-stacked", [1]),
+        ("attack=fwnucl attack/norm=schatten attack.norm.p=inf", "schatteninf", [1]),
+        ("attack=fwnucl attack/norm=lp attack.norm.p=3 attack.eps=2", "l3", [2]),
+        ("attack=auto attack/norm=group attack.norm.groups=[4,2]", "group-4x2", [1]),
+        ("attack=blind_spot attack@attack.attack=fgm attack.scale=0.8", "l2-blindspot(0.8,0)", [0.5]),
+        ("attack=blind_spot attack@attack.attack=deepfool", "l2-blindspot(0.9,0)", None),
+    ],
+)
+def test_the_radius_follows_the_set(overrides, norm, radii):
+    built = suite(*overrides.split())
+    ((name, attack),) = built.attacks.items()
+    assert (attack.describe()["norm"], built.radii.get(name)) == (norm, radii)
+    assert radii or attack.eps is None
+
+
+def test_a_suite_member_takes_a_set():
+    built = suite("attack/norm@attack.members.fwnucl.norm=group")
+    assert isinstance(built.attacks["fwnucl"].ball, geometry.GroupBall)
+
+
+def test_transfer_uses_full_strength_examples():
+    assert not any(attack.early_stop for attack in suite(transfer=True).attacks.values())
