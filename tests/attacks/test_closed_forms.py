@@ -7,6 +7,7 @@ from math import inf
 import foolbox
 import pytest
 import torch
+import torchattacks
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
@@ -145,15 +146,18 @@ def test_jsma_moves_the_pairs_of_a_brute_force_search(variant, targeted):
         (tn.FGSM(0.05), foolbox.attacks.FGSM()),
         (tn.FGM(0.5), foolbox.attacks.FGM()),
         (tn.IFGSM(0.05, 5, 0.02), foolbox.attacks.LinfBasicIterativeAttack(abs_stepsize=0.02, steps=5)),
-        (tn.MIFGSM(0.05, 5), foolbox.attacks.MIFGSM(abs_stepsize=0.01, steps=5, momentum=1.0)),
+        (tn.MIFGSM(0.05, 5), None),  # Foolbox leaves out the division by mean|g|, so torchattacks is the peer
     ],
     ids=["fgsm", "fgm", "ifgsm", "mifgsm"],
 )
-def test_the_gradient_methods_agree_with_foolbox(ours, theirs):
+def test_the_gradient_methods_agree_with_a_peer(ours, theirs):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Flatten(), nn.Linear(48, 16), nn.Tanh(), nn.Linear(16, 5)).double().eval()
     images, labels = torch.rand(10, 3, 4, 4).double(), torch.arange(10) % 5
-    expected = theirs(foolbox.PyTorchModel(model, (0, 1), "cpu"), images, labels, epsilons=ours.eps)[1]
+    if theirs is None:
+        expected = torchattacks.MIFGSM(model, eps=0.05, alpha=0.01, steps=5, decay=1.0)(images, labels)
+    else:
+        expected = theirs(foolbox.PyTorchModel(model, (0, 1), "cpu"), images, labels, epsilons=ours.eps)[1]
     assert torch.allclose(replace(ours, early_stop=False)(model, images, labels).images, expected, atol=1e-9)
 
 

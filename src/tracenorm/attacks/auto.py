@@ -3,8 +3,9 @@
 Every choice is made per image, from margins that the attack has seen, as ratios that no scaling of the logits changes.
 """
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from math import ceil, sqrt
+from math import ceil, inf, sqrt
 from typing import Any, ClassVar
 
 import torch
@@ -13,16 +14,25 @@ from torch import Tensor
 from tracenorm.attacks import losses
 from tracenorm.attacks.base import Attack
 from tracenorm.attacks.frank_wolfe import FrankWolfeStep
-from tracenorm.attacks.gradient import ProjectedStep
+from tracenorm.attacks.gradient import ProjectedStep, VertexStep
 from tracenorm.attacks.loop import Batch, Rule, run
 from tracenorm.attacks.search import Reading, Search
 from tracenorm.attacks.square import random_search
 from tracenorm.geometry import LpBall
+from tracenorm.geometry.ball import per_image
 
 _L2 = LpBall(2)
 RIVALS = 9
-BLURS = (0.3, 0.1, 0.2, 0.3, 0.1, 0.4, 0.2)
-"""Deviations of the noise that smoothed runs begin with, in pixel units."""
+RESTARTS = (
+    (inf, 60, (0.3,), False),
+    (inf, 60, (0.1,), False),
+    (2.0, 60, (0.2, 0.3, 0.2), True),
+    (1.0, 60, (0.3, 0.1, 0.4), False),
+    (0.5, 120, (0.2, 0.3, 0.1, 0.3, 0.2), True),
+    (0.3, 120, (0.3, 0.1, 0.2, 0.3, 0.4, 0.2), False),
+    (0.2, 120, (0.3, 0.1, 0.2, 0.3, 0.4, 0.2), False),
+)
+"""For each round: how close an image must be, the steps, each run's noise, and whether each run aims at one class."""
 
 
 @dataclass
@@ -34,7 +44,8 @@ class Smoothed(Rule):
     """
 
     rule: Rule
-    deviation: float
+    deviation: Tensor
+    """At the start, for each image, in pixel units."""
 
     def begin(self, batch: Batch, start: Tensor) -> None:
         self.rule.begin(batch, start)
@@ -45,13 +56,15 @@ class Smoothed(Rule):
         self._blur(batch, (step + 1) / steps)
 
     def take(self, kept: Tensor) -> None:
+        super().take(kept)
         self.rule.take(kept)
 
     def _blur(self, batch: Batch, progress: float) -> None:
-        self.images, deviation = self.rule.images, self.deviation * (1 - progress / 0.7)
-        self.reports = deviation <= 0
+        self.images, share = self.rule.images, 1 - progress / 0.7
+        self.reports = share <= 0
         if not self.reports:
-            self.images = batch.region.clip(self.images.add(batch.noise.normal(*self.images.shape[1:]), alpha=deviation))
+            noise = batch.noise.normal(*self.images.shape[1:])
+            self.images = batch.region.clip(self.images.addcmul(per_image(self.deviation), noise, value=share))
 
 
 class _Cascade:
@@ -62,16 +75,19 @@ class _Cascade:
         logits, goals = search.clean_logits, search.task.goals
         self.clean_margin = search.task.margin(logits)
         self.clean_leads = losses.without(logits - losses.logit_of(logits, goals)[:, None], goals)
-        search.leads = self.clean_leads.to(search.best_margin).clone()
+        self.leads = search.leads = self.clean_leads.to(search.best_margin).clone()
         self.rivals = 0 if search.task.targeted else min(RIVALS, logits.shape[1] - 1)
 
     def attack(self) -> None:
         search, rugged = self.search, ~self.everyone
+        if not isinstance(search.region.ball, LpBall) and (batch := self._batch(self.everyone)) is not None:
+            # Projected steps only approach a vertex of a spectral ball, where a nearly linear loss has its peak.
+            run(batch, VertexStep(), 1, batch.region.clean)
         self.climb(self.everyone, 10, start=search.region.clean)
         if search.gradients_work:
             self.scout()
             before = self.gain()
-            self.climb(self.everyone, 20, blur=BLURS[0])
+            self.climb(self.everyone, 20, blurs=[0.3])
             rugged = (self.gain() > 1.1 * before) | self.gradient_turns()
             self.polish()
             self.restart(rugged)
@@ -85,9 +101,9 @@ class _Cascade:
 
     def polish(self) -> None:
         for rank, reach in enumerate((0.5, 0.4, 0.3)[: max(1, self.rivals)]):
-            self.climb(self.within(reach, rank), 20, self.rival(rank))
+            self.climb(self.within(reach, rank), 20, self.rival(rank) if self.rivals else None)
         for _ in range(self.rounds(1)):
-            self.climb(self.within(0.05), 60, self.rival(0))
+            self.climb(self.within(0.05), 60, self.rival(0) if self.rivals else None)
 
     def gradient_turns(self) -> Tensor:
         """Where the gradient at the best point has little in common with the one at the clean image."""
@@ -100,18 +116,18 @@ class _Cascade:
 
     def restart(self, rugged: Tensor) -> None:
         """A loss with many local maxima repays more tries, each on fewer and closer images."""
-        for round_ in range(self.rounds(24)):
-            stage = round_ // self.rounds(1)
-            chosen = rugged & self.within(5 / stage) if stage > 1 else rugged
-            rivals = self.rival(round_ // 3 % min(self.rivals or 1, 5)) if round_ % 3 == 2 else None
-            self.climb(chosen, 60 if stage < 8 else 120, rivals, blur=BLURS[round_ % len(BLURS)])
+        for reach, steps, blurs, aimed in RESTARTS:
+            for _ in range(self.rounds(1)):
+                ranks = range(len(blurs)) if aimed and self.rivals else ()
+                rivals = torch.stack([self.rival(rank % self.rivals) for rank in ranks]) if ranks else None
+                self.climb(rugged & (self.within(reach) | (reach == inf)), steps, rivals, blurs=blurs)
 
     def search_blindly(self, rugged: Tensor) -> None:
         """Where a few blind proposals beat the gradients, the gradients are not to be believed."""
         search, survivors, before = self.search, ~self.search.fooled & ~self.search.done, self.gain()
         self.guess(self.everyone, 10)
         misled = survivors & (self.gain() > 1.05 * before) if search.gradients_work else self.everyone
-        if search.gradients_work and misled.sum() >= max(3, survivors.sum() / 4):
+        if search.gradients_work and int(misled.sum()) >= max(3, int(survivors.sum()) / 4):
             search.flags.add("gradient_free_wins")
         self.guess(misled, self.rounds(5000))
         self.guess(rugged & ~misled & self.within(0.1), self.rounds(500))
@@ -122,37 +138,49 @@ class _Cascade:
 
     def within(self, reach: float, rank: int = 0) -> Tensor:
         """The images whose way still to go is at most `reach` times the way that they have come."""
-        search = self.search
-        lead = search.leads.topk(rank + 1).values[:, rank] if rank else search.best_margin
+        lead = self.leads.topk(rank + 1).values[:, rank] if rank else self.search.best_margin
         return -lead <= reach * sqrt(max(1, self.effort)) * self.gain()
 
-    def rival(self, rank: int) -> Tensor | None:
+    def rival(self, rank: int) -> Tensor:
         """The wrong class that has come `rank`-th closest to the true one so far."""
-        return self.search.leads.topk(rank + 1).indices[:, rank] if self.rivals else None
+        return self.leads.topk(rank + 1).indices[:, rank]
 
     def rounds(self, count: int) -> int:
         return ceil(count * max(1, self.effort))
 
     def climb(
-        self, chosen: Tensor, steps: int, rivals: Tensor | None = None, start: Tensor | None = None, blur: float = 0
+        self,
+        chosen: Tensor,
+        steps: int,
+        rivals: Tensor | None = None,
+        start: Tensor | None = None,
+        blurs: Sequence[float] = (),
     ) -> None:
+        """One run on each chosen image, or one smoothed run for each of `blurs`, with `rivals` of shape (runs, N)."""
         if (batch := self._batch(chosen)) is None:
             return
-        region = batch.region
+        region, rows = batch.region, batch.rows
         rule: Rule = FrankWolfeStep("harmonic")
         if region.ball.has_projection:
             signs = region.ball.name == "linf"  # Sign steps gain nothing from momentum or from knowing the box.
-            momentum = 0 if signs or steps < 10 else 0.7 if blur else 0.5
+            momentum = 0 if signs or steps < 10 else 0.7 if blurs else 0.5
             rule = ProjectedStep(2 * region.eps, decays=True, momentum=momentum, box_aware=not signs)
-        batch = batch if rivals is None else replace(batch, rivals=rivals[batch.rows])
-        start = batch.random_start() if start is None else start[batch.rows]
-        run(batch, Smoothed(rule, blur) if blur else rule, self._scaled(steps), start)
+        if blurs:
+            batch = batch.repeated(len(blurs))
+            rule = Smoothed(rule, region.clean.new_tensor(blurs).repeat_interleave(len(rows)))
+        batch = batch if rivals is None else replace(batch, rivals=rivals[..., rows].flatten())
+        run(batch, rule, self._scaled(steps), batch.random_start() if start is None else start[rows])
 
     def guess(self, chosen: Tensor, steps: int) -> None:
         if (batch := self._batch(chosen)) is not None:
             rule = random_search(batch.region.ball)
             exact = self.search.subject.judge(batch.region.clean) if steps > 100 else None
-            run(replace(batch, criterion=losses.margin, network=exact), rule, self._scaled(steps), rule.first_guess(batch))
+            run(
+                replace(batch, criterion=losses.margin, network=exact),
+                rule,
+                self._scaled(steps),
+                rule.first_guess(batch),
+            )
 
     def _batch(self, chosen: Tensor) -> Batch | None:
         self.runs += 1

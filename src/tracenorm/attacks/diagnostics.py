@@ -49,7 +49,7 @@ def diagnose(
             flags.append("one_step_wins")
         if not attack.adaptive and share_fooled(Square(attack.eps, 60, norm=attack.ball, **same)) >= ALARM:
             flags.append("gradient_free_wins")
-    if attack.mask is None and targets is None and len(rows) > 1 / ALARM:
-        if share_fooled(PGD(1.0, 30, start="zero", **same)) < 1 - ALARM:
-            flags.append("unbounded_fails")
+    must_fall = attack.mask is None and targets is None and len(rows) > 1 / ALARM
+    if must_fall and share_fooled(PGD(1.0, 30, start="zero", **same)) < 1 - ALARM:
+        flags.append("unbounded_fails")
     return replace(result, flags=(*result.flags, *flags), trusted=result.trusted and not flags)

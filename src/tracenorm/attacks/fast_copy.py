@@ -13,6 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from tracenorm.attacks.stem import Stem, is_stem
 
 
 def native_bfloat16(device: torch.device | str) -> bool:
@@ -30,6 +33,23 @@ class ViewAsReshape(TorchFunctionMode):
         if func is Tensor.view and not args[0].is_contiguous() and not isinstance(args[-1], torch.dtype):
             func = Tensor.reshape
         return func(*args, **(kwargs or {}))
+
+
+class _Readers(TorchFunctionMode):
+    """Notes each tensor that another is computed from. A shortcut may read a convolution before its batch norm."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._read: list[Tensor] = []  # Held, so that no id is used twice.
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func is Tensor.__setitem__ or any(isinstance(leaf, Tensor) for leaf in tree_leaves(result)):
+            self._read += [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        return result
+
+    def count(self, tensor: Tensor) -> int:
+        return sum(each is tensor for each in self._read)
 
 
 class _Head(nn.Module):
@@ -64,6 +84,8 @@ def fast_copy(model: nn.Module, images: Tensor, bfloat16: bool) -> Callable[[Ten
             for weight in layer.parameters():
                 layout = torch.channels_last if weight.ndim == 4 else torch.preserve_format
                 weight.data = weight.to(torch.bfloat16 if bfloat16 else weight.dtype, memory_format=layout)
+            if isinstance(layer, nn.Conv2d) and is_stem(layer):
+                swaps[layer] = Stem(layer)
     for parent in list(copy.modules()):
         parent._modules.update({name: swaps[child] for name, child in parent._modules.items() if child in swaps})
 
@@ -75,20 +97,20 @@ def fast_copy(model: nn.Module, images: Tensor, bfloat16: bool) -> Callable[[Ten
 
 
 def _watch(model: nn.Module, images: Tensor) -> tuple[list[tuple[nn.Conv2d, nn.BatchNorm2d]], nn.Module | None]:
-    """The convolutions that feed a batch norm directly, and the last linear layer."""
+    """The convolutions that feed a batch norm and nothing else, and the last linear layer."""
     calls: list[tuple[Any, Tensor, Tensor]] = []
     with ExitStack() as hooks:
         for layer in model.modules():
             if type(layer) in (nn.Conv2d, nn.BatchNorm2d, nn.Linear):
                 hooks.enter_context(layer.register_forward_hook(lambda m, i, output: calls.append((m, i[0], output))))
-        model(images.clone())
+        with _Readers() as readers:
+            model(images.clone())
     uses = Counter(layer for layer, _, _ in calls)
     makers = {id(output): layer for layer, _, output in calls if type(layer) is nn.Conv2d and uses[layer] == 1}
-    readers = Counter(id(inputs) for _, inputs, _ in calls)
     pairs = [
         (makers[id(inputs)], layer)
         for layer, inputs, _ in calls
         if type(layer) is nn.BatchNorm2d and layer.track_running_stats and uses[layer] == 1
-        if id(inputs) in makers and readers[id(inputs)] == 1
+        if id(inputs) in makers and readers.count(inputs) == 1
     ]
     return pairs, calls[-1][0] if calls and type(calls[-1][0]) is nn.Linear else None

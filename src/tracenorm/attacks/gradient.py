@@ -1,5 +1,6 @@
 """Projected gradient attacks: one step rule, and the named attacks that are settings of it."""
 
+from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass
 from math import cos, pi
 from typing import Any
@@ -74,8 +75,9 @@ class Restarted(Attack):
         super().__post_init__()
         self.require("start", "zero", "random")
 
+    @abstractmethod
     def rule(self, eps: float) -> Rule:
-        return VertexStep()
+        """A fresh rule for one run."""
 
     def search(self, search: Search) -> None:
         for restart in range(self.restarts):

@@ -31,6 +31,11 @@ class Batch:
         """`tag` names the run, so that each run has its own random draws."""
         return Batch(search, rows, search.region.take(rows), search.noise.take(rows).fork(tag), criterion)
 
+    def repeated(self, count: int) -> "Batch":
+        """Every image `count` times, with other draws. On few images, runs side by side cost little more than one."""
+        copies = self.take(torch.arange(len(self.rows), device=self.rows.device).repeat(count))
+        return replace(copies, noise=Noise(torch.cat([self.noise.fork(copy).keys for copy in range(count)])))
+
     @property
     def goals(self) -> Tensor:
         return self.search.task.goals[self.rows]
@@ -105,12 +110,25 @@ def run(batch: Batch, rule: Rule, steps: int, start: Tensor, alone: bool = False
             search.note_leads(batch.rows, reading.logits)
             if last or not keeps_last:
                 search.keep(batch.rows, rule.images, margin)
-        finished = search.done[batch.rows] if rule.stuck is None else search.done[batch.rows] | rule.stuck
-        if last or finished.all():
+        if last:
             return
-        if finished.any():
-            kept = torch.nonzero(~finished)[:, 0]
-            batch, reading = batch.take(kept), reading.take(kept)
-            rule.take(kept)
+        batch, reading = _without_finished(batch, rule, reading)
+        if not len(batch.rows):
+            return
+        before = rule.images
         rule.step(batch, reading, step, steps)
         search.steps[batch.rows] += 1
+        if rule.needs_gradient and rule.reports and step + 1 < steps:
+            search.anticipate(batch.rows, before, rule.images, reading)
+            batch, _ = _without_finished(batch, rule, reading)
+            if not len(batch.rows):
+                return
+
+
+def _without_finished(batch: Batch, rule: Rule, reading: Reading) -> tuple[Batch, Reading]:
+    done = batch.search.done[batch.rows]
+    kept = torch.nonzero(~done if rule.stuck is None else ~(done | rule.stuck))[:, 0]
+    if len(kept) == len(done):
+        return batch, reading
+    rule.take(kept)
+    return batch.take(kept), reading.take(kept)

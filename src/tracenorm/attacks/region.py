@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tracenorm.errors import InputError
-from tracenorm.geometry import Ball
+from tracenorm.geometry import Ball, LpBall
 from tracenorm.geometry.regions import rows_for
 
 
@@ -56,10 +56,10 @@ class Region:
         images = self.clip(images.nan_to_num())
         if self.eps == torch.inf:
             return images.to(dtype), self.distance(images.to(dtype))
-        images = self._pulled_in(images, self.eps, dtype)
-        distance = self.distance(images)
         # Rounding can raise a spectral norm, so aim lower until it does not matter.
         slack = 1e-5
+        images = self._pulled_in(images, self.eps * (1 if isinstance(self.ball, LpBall) else 1 - slack), dtype)
+        distance = self.distance(images)
         while len(rows := (distance > self.eps).nonzero()[:, 0]):
             part = self.take(rows)
             images[rows] = part._pulled_in(images[rows], self.eps * max(0, 1 - slack), dtype)

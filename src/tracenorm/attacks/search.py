@@ -15,6 +15,8 @@ from tracenorm.geometry import Noise
 
 CERTAIN_DEVIATIONS = 4
 """A random model counts as fooled during the search only when the margin is this many deviations above zero."""
+CLEAR_PROMISE = 2
+"""A step is expected to succeed if, to first order, it gains this many times what the margin lacks."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Search:
         """Where `fooled`, an image in the region that the true model got wrong."""
         self.proof_distance = torch.zeros(count, dtype=torch.float64, device=clean.device)
         self.fooled = torch.zeros(count, dtype=torch.bool, device=clean.device)
-        self.done = self.fooled.clone()
+        self.done, self._anticipated = self.fooled.clone(), self.fooled.clone()
         self.passes, self.steps, self.first_success = torch.zeros(3, count, dtype=torch.long, device=clean.device)
         self.known_logits: Tensor | None = None
         self.leads: Tensor | None = None
@@ -93,7 +95,7 @@ class Search:
             logits, gradients, drawn = logits / self.draws, gradients / self.draws, torch.stack(margins)
             # The median, so that one lucky draw cannot promote a weak candidate.
             margin, sure_margin = drawn.median(0).values, drawn.mean(0) - CERTAIN_DEVIATIONS * drawn.std(0)
-        self.passes[rows] += self.draws * (1 + gradients.shape[1])
+        self.passes.index_add_(0, rows, torch.full_like(rows, self.draws * (1 + gradients.shape[1])))
         if objective is not None and self.region.mask is not None:
             gradients = gradients * self.region.mask[rows, None]
         return Reading(logits, margin.to(images.dtype), sure_margin.to(images.dtype), gradients)
@@ -126,14 +128,21 @@ class Search:
 
     def keep(self, rows: Tensor, images: Tensor, margin: Tensor) -> None:
         """Make these the candidates of their images wherever they beat the best so far."""
-        better = (margin >= self.best_margin[rows]).nonzero()[:, 0]
-        self.best[rows[better]], self.best_margin[rows[better]] = images[better], margin[better]
+        self.best_margin.scatter_reduce_(0, rows, margin, "amax")
+        better = self._one_each(rows, margin == self.best_margin[rows])
+        self.best[rows[better]] = images[better]
+
+    def _one_each(self, rows: Tensor, chosen: Tensor) -> Tensor:
+        """The places of the chosen entries; of an image that stands in `rows` several times, only the last."""
+        places = torch.arange(len(rows), device=rows.device).masked_fill_(~chosen, -1)
+        last = torch.full_like(self.passes, -1).scatter_reduce_(0, rows, places, "amax")
+        return last[last >= 0]
 
     def note_leads(self, rows: Tensor, logits: Tensor) -> None:
         if self.leads is not None:
             goals = self.task.goals[rows]
             leads = without(logits - logit_of(logits, goals)[:, None], goals).to(self.leads)
-            self.leads[rows] = torch.fmax(self.leads[rows], leads)
+            self.leads.scatter_reduce_(0, rows[:, None].expand_as(leads), leads.nan_to_num(-torch.inf), "amax")
 
     def confirm(self, rows: Tensor, images: Tensor, reading: Reading) -> Tensor:
         """Ask the true model about images that seem to fool the search's network; return the corrected margins."""
@@ -142,13 +151,27 @@ class Search:
         hopeful = ((reading.sure_margin > -self.network.error) & ~self.fooled[rows]).nonzero()[:, 0]
         if not len(hopeful):
             return reading.margin
-        asked = rows[hopeful]
-        candidates, distance = self.region.take(asked).confine(images[hopeful], self.task.images.dtype)
-        truth = self.read(asked, candidates.to(images.dtype), network=self.subject.judge(images))
+        return reading.margin.index_put((hopeful,), self._ask(rows[hopeful], images[hopeful]))
+
+    def anticipate(self, rows: Tensor, before: Tensor, after: Tensor, reading: Reading) -> None:
+        """Where a step's gradient promises a clear success, ask the true model at once, which saves a gradient.
+
+        Each image gets one such try, since a model whose gradients promise too much would pay for it at every step.
+        """
+        if self.judged and self.early_stop and not self.subject.random:
+            promise = (after - before).mul_(reading.gradient).sum((1, 2, 3))
+            likely = ((promise > -CLEAR_PROMISE * reading.margin) & ~self._anticipated[rows]).nonzero()[:, 0]
+            if len(likely):
+                self._anticipated[rows[likely]] = True
+                self._ask(rows[likely], after[likely])
+
+    def _ask(self, rows: Tensor, images: Tensor) -> Tensor:
+        candidates, distance = self.region.take(rows).confine(images, self.task.images.dtype)
+        truth = self.read(rows, candidates.to(images.dtype), network=self.subject.judge(images))
         # Clear of rounding error, so that the verdict holds at any batch size.
-        won = truth.sure_margin > 1e-5 * truth.logits.abs().amax(1)
-        self.prove(asked[won], candidates[won], distance[won])
-        return reading.margin.index_put((hopeful,), truth.margin)
+        won = self._one_each(rows, truth.sure_margin > 1e-5 * truth.logits.abs().amax(1))
+        self.prove(rows[won], candidates[won], distance[won])
+        return truth.margin
 
     def prove(self, rows: Tensor, images: Tensor, distance: Tensor) -> None:
         self.proof[rows], self.proof_distance[rows] = images, distance

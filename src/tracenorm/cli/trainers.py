@@ -81,7 +81,7 @@ class Curves(Logger):
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        row = {"step": step or 0, **metrics}
+        row = {"step": step or 0} | {key: float(value) for key, value in metrics.items()}
         if row.keys() <= set(self._columns):
             with (self._folder / "metrics.csv").open("a", newline="") as file:
                 csv.DictWriter(file, self._columns).writerow(row)

@@ -58,7 +58,9 @@ class Ball(ABC):
     def ascent(self, gradient: Tensor) -> Tensor:
         """The gradient, scaled so that it reaches exactly as far as its vertex does in the vertex's direction."""
         vertex = self.oracle(gradient)
-        return ratio(gradient, per_image((gradient * vertex).sum((1, 2, 3)))) * per_image(vertex.square().sum((1, 2, 3)))
+        return ratio(gradient, per_image((gradient * vertex).sum((1, 2, 3)))) * per_image(
+            vertex.square().sum((1, 2, 3))
+        )
 
     def around(self, images: Tensor, indices: Tensor) -> "Ball":
         """This set for the given clean images, if it depends on them. `indices` place them in the data set."""

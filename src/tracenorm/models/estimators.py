@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tracenorm.geometry.spectral import filter_singular_values, singular_values
 
-TOLERANCE, RELAXATION, MAX_ROUNDS = 3e-3, 1.7, 100
+TOLERANCE, RELAXATION, MAX_ROUNDS = 2.5e-3, 1.7, 100
 LEAST_THRESHOLD = 1 / 24
 """`shrink` is accurate for thresholds down to this share of the Frobenius norm."""
 

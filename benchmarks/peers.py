@@ -1,0 +1,138 @@
+"""Other libraries' attacks behind one signature: (model, images, labels, eps, steps) to adversarial images."""
+
+import sys
+from collections.abc import Callable
+from unittest.mock import MagicMock
+
+import foolbox
+import torch
+import torchattacks
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+sys.modules.setdefault("visdom", MagicMock())  # adversarial-library imports it only to plot
+
+from adv_lib import attacks as adv_lib
+
+Peer = Callable[[nn.Module, Tensor, Tensor, float, int], Tensor]
+
+
+def _foolbox(build: Callable[[int], foolbox.Attack]) -> Peer:
+    def attack(model: nn.Module, images: Tensor, labels: Tensor, eps: float | None, steps: int) -> Tensor:
+        # `run` leaves out Foolbox's own verdict, since every peer gets the same one afterwards.
+        return build(steps).run(foolbox.PyTorchModel(model, (0, 1), images.device), images, labels, epsilon=eps)
+
+    return attack
+
+
+def _torchattacks(build: Callable[[nn.Module, float, int], torchattacks.attack.Attack]) -> Peer:
+    return lambda model, images, labels, eps, steps: build(model, eps, steps)(images, labels)
+
+
+def _art_pgd(model: nn.Module, images: Tensor, labels: Tensor, eps: float, steps: int) -> Tensor:
+    from art.attacks.evasion import ProjectedGradientDescent
+    from art.estimators.classification import PyTorchClassifier
+
+    classifier = PyTorchClassifier(model, nn.CrossEntropyLoss(), images.shape[1:], 10, clip_values=(0, 1))
+    attack = ProjectedGradientDescent(
+        classifier, eps=eps, eps_step=eps / 4, max_iter=steps, num_random_init=1, batch_size=len(images), verbose=False
+    )
+    return torch.from_numpy(attack.generate(images.numpy(force=True), labels.numpy(force=True))).to(images)
+
+
+def _autoattack_apgd(model: nn.Module, images: Tensor, labels: Tensor, eps: float, steps: int) -> Tensor:
+    from pyautoattack.autopgd_base import APGDAttack
+
+    return APGDAttack(model, n_iter=steps, eps=eps, device=images.device).perturb(images, labels)
+
+
+def _autoattack_square(model: nn.Module, images: Tensor, labels: Tensor, eps: float, steps: int) -> Tensor:
+    from pyautoattack.square import SquareAttack
+
+    attack = SquareAttack(model, n_queries=steps, eps=eps, resc_schedule=False, device=images.device)
+    return attack.perturb(images, labels)
+
+
+def _into_nuclear_ball(images: Tensor, delta: Tensor, eps: float) -> Tensor:
+    delta = (images + delta).clamp(0, 1) - images
+    return images + delta * (eps / torch.linalg.matrix_norm(delta, "nuc", keepdim=True)).clamp(max=1)
+
+
+def _chop_frank_wolfe(model: nn.Module, images: Tensor, labels: Tensor, eps: float, steps: int) -> Tensor:
+    import chop
+
+    @chop.utils.closure
+    def loss(delta: Tensor) -> Tensor:
+        return -cross_entropy(model((images + delta).clamp(0, 1)), labels, reduction="none")
+
+    @torch.no_grad()
+    def oracle(direction: Tensor, delta: Tensor) -> tuple[Tensor, Tensor]:
+        # chop's own oracle scales the vertex by the top singular value, which changes the radius.
+        left, _, right = chop.utils.power_iteration(direction)
+        return (eps * left[..., None] * right[..., None, :]).nan_to_num() - delta, delta.new_ones(len(delta))
+
+    delta = chop.optim.minimize_frank_wolfe(loss, torch.zeros_like(images), oracle, max_iter=steps).x
+    return _into_nuclear_ball(images, delta.detach(), eps)
+
+
+def _chop_projected(model: nn.Module, images: Tensor, labels: Tensor, eps: float, steps: int) -> Tensor:
+    """A plain loop around chop's nuclear projection, since chop's own PGD steps with the faulty oracle."""
+    import chop
+
+    ball, delta = chop.constraints.NuclearNormBall(eps), torch.zeros_like(images)
+    for _ in range(steps):
+        loss = cross_entropy(model((images + delta.requires_grad_()).clamp(0, 1)), labels, reduction="sum")
+        gradient = torch.autograd.grad(loss, delta)[0]
+        direction = gradient / torch.linalg.matrix_norm(gradient, keepdim=True).clamp(min=1e-20)
+        delta = ball.prox(delta.detach() + eps * direction)
+    return _into_nuclear_ball(images, delta, eps)
+
+
+def _torchattacks_jsma(model: nn.Module, images: Tensor, labels: Tensor, eps: float, steps: int) -> Tensor:
+    """It aims at the class after the label, and takes its number of steps from gamma."""
+    return torchattacks.JSMA(model, theta=1.0, gamma=2 * steps / images[0].numel())(images, labels)
+
+
+# A step of a quarter of the radius is the usual one for PGD-20.
+PEERS: dict[str, dict[str, Peer]] = {
+    "PGD": {
+        "torchattacks": _torchattacks(lambda model, eps, steps: torchattacks.PGD(model, eps, eps / 4, steps)),
+        "adv-lib": lambda m, x, y, eps, steps: adv_lib.pgd_linf(m, x, y, eps, steps=steps, relative_step_size=0.25),
+        "Foolbox": _foolbox(lambda steps: foolbox.attacks.LinfPGD(rel_stepsize=0.25, steps=steps)),
+        "ART": _art_pgd,
+    },
+    "PGD L2": {
+        "torchattacks": _torchattacks(lambda model, eps, steps: torchattacks.PGDL2(model, eps, eps / 4, steps)),
+        "Foolbox": _foolbox(lambda steps: foolbox.attacks.L2PGD(rel_stepsize=0.25, steps=steps)),
+    },
+    "I-FGSM": {
+        "torchattacks": _torchattacks(lambda model, eps, steps: torchattacks.BIM(model, eps, eps / steps, steps)),
+        "Foolbox": _foolbox(lambda n: foolbox.attacks.LinfBasicIterativeAttack(rel_stepsize=1 / n, steps=n)),
+    },
+    "MI-FGSM": {
+        "torchattacks": _torchattacks(lambda model, eps, steps: torchattacks.MIFGSM(model, eps, eps / steps, steps)),
+    },
+    "APGD": {
+        "AutoAttack": _autoattack_apgd,
+        "adv-lib": lambda m, x, y, eps, n: adv_lib.apgd(m, x, y, eps, torch.inf, n_iter=n, loss_function="ce"),
+    },
+    "Square": {"AutoAttack": _autoattack_square},
+    "FWnucl": {"chop": _chop_frank_wolfe},
+    "PGDnucl": {"chop": _chop_projected},
+    "FGSM": {
+        "torchattacks": _torchattacks(lambda model, eps, _: torchattacks.FGSM(model, eps)),
+        "Foolbox": _foolbox(lambda _: foolbox.attacks.FGSM()),
+    },
+    "FGM": {"Foolbox": _foolbox(lambda _: foolbox.attacks.FGM())},
+    "DeepFool": {
+        "adv-lib": lambda model, images, labels, _, steps: adv_lib.df(model, images, labels, steps=steps),
+        "Foolbox": _foolbox(lambda steps: foolbox.attacks.L2DeepFoolAttack(steps)),
+    },
+    # Five rounds from the default c of 0.001 end too low for some images; from 0.1 they find all, and nearer ones.
+    "C&W": {
+        "adv-lib": lambda model, images, labels, _, steps: adv_lib.carlini_wagner_l2(
+            model, images, labels, initial_const=0.1, binary_search_steps=5, max_iterations=steps
+        ),
+    },
+    "JSMA": {"torchattacks": _torchattacks_jsma},
+}

@@ -1,0 +1,45 @@
+"""The fast copy computes what the model does."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+from tracenorm.attacks.fast_copy import fast_copy
+from tracenorm.attacks.stem import Stem, is_stem
+from tracenorm.models.architectures import ARCHITECTURES
+
+
+def outputs_and_gradient(forward, images):
+    images = images.clone().requires_grad_()
+    outputs = forward(images)
+    return outputs, torch.autograd.grad(outputs.flatten().dot(torch.arange(outputs.numel()).sin().to(outputs)), images)
+
+
+@settings(max_examples=150)
+@given(
+    channels=st.integers(1, 4),
+    kernel=st.integers(1, 7),
+    stride=st.integers(1, 2),
+    padding=st.integers(0, 4),
+    size=st.tuples(st.integers(7, 15), st.integers(7, 15)),
+)
+def test_the_stem_has_the_gradient_of_its_convolution(channels, kernel, stride, padding, size):
+    conv = nn.Conv2d(channels, 5, max(kernel, stride, padding + 1), stride, padding).double().requires_grad_(False)
+    images = torch.rand(2, channels, *size).double()
+    assert is_stem(conv)
+    torch.testing.assert_close(outputs_and_gradient(Stem(conv), images), outputs_and_gradient(conv, images))
+
+
+@pytest.mark.parametrize("name", ["lenet", "smallcnn", "resnet18", "preactresnet18"])
+def test_the_copy_of_a_network_has_its_logits_and_gradients(name):
+    torch.manual_seed(0)
+    model, images = ARCHITECTURES[name]((3, 20, 20), 5), torch.rand(4, 3, 20, 20)
+    model(images)  # gives batch norm statistics worth folding
+    model.eval()
+    with torch.no_grad():
+        copy = fast_copy(model, images, bfloat16=False)
+    found, (truth, (gradient,)) = outputs_and_gradient(copy, images), outputs_and_gradient(model, images)
+    torch.testing.assert_close(found[0], truth, rtol=1e-4, atol=1e-4)
+    assert (found[1][0] - gradient).norm() < 0.02 * gradient.norm()
