@@ -28,7 +28,8 @@ install: .venv/.installed
 
 demo: install
 	$(BIN)/tracenorm-train -m hydra/launcher=joblib defense=madry,menet,standard hydra.sweep.dir=$(DEMO)/models
-	$(BIN)/tracenorm-attack -m hydra/launcher=joblib checkpoint=$(DEMO)/models samples=100 hydra.sweep.dir=$(DEMO)/attacks
+	$(BIN)/tracenorm-attack -m hydra/launcher=joblib samples=100 hydra.sweep.dir=$(DEMO)/attacks \
+		checkpoint=$(DEMO)/models/1,$(DEMO)/models/0,$(DEMO)/models/2
 
 test: .venv/.test
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile

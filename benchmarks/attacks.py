@@ -1,8 +1,9 @@
 """Our attacks beside the peers', through the Python interface."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -12,9 +13,7 @@ import tracenorm as tn
 from benchmarks import autoattack_cache
 from benchmarks.inputs import DEVICE, IMAGENET, RESNET4B, RESNET18, RESNET20, SMALLCNN, UNTUNED, Victim
 from benchmarks.peers import PEERS, Peer
-from benchmarks.timing import FLOAT32, OURS, Line, Run, race, seconds_of
-
-Row = tuple[str, Callable[[], Line]]
+from benchmarks.timing import FLOAT32, OURS, Line, Row, Run, race, seconds_of
 
 
 @dataclass(frozen=True)
@@ -75,26 +74,26 @@ def judged(
 
 
 def contenders(
-    peers: dict[str, Peer], model: nn.Module, images: Tensor, labels: Tensor, eps: Any, steps: int, everyone: bool
+    peers: dict[str, Peer],
+    model: nn.Module,
+    images: Tensor,
+    labels: Tensor,
+    eps: Any,
+    steps: int,
+    sizes: Sequence[int] = (),
 ) -> dict[str, Callable[[], Any]]:
-    """Each peer at the batch size that is fastest in a short trial; unless `everyone` races, the fastest peer alone."""
-    sizes = (4, 8, 16) if images.shape[-1] > 64 else (16, 32, 64, 128, 256)
+    """The peer and batch size that are fastest in a short trial of all pairs."""
+    sizes = sizes or ((4, 8, 16) if images.shape[-1] > 64 else (16, 32, 64, 128, 256))
     sizes = sorted({min(len(images), size * (16 if DEVICE.type == "cuda" else 1)) for size in sizes})
 
-    def pace(peer: Peer, batch: int) -> float:
-        trial = partial(judged, peer, model, images[:batch], labels[:batch], eps, min(steps, 3), batch)
+    def pace(name: str, batch: int) -> float:
+        trial = partial(judged, peers[name], model, images[:batch], labels[:batch], eps, min(steps, 2), batch)
         first = seconds_of(trial)
-        return min(first, seconds_of(trial)) / batch if first < 1 else first / batch
+        return (min(first, seconds_of(trial)) if first < 0.3 else first) / batch
 
-    if len(sizes) == len(peers) == 1:
-        best = {name: (0.0, sizes[0]) for name in peers}
-    else:
-        best = {name: min((pace(peer, size), size) for size in sizes) for name, peer in peers.items()}
-    chosen = list(best) if everyone else [min(best, key=best.__getitem__)]
-    return {
-        f"{name} ({best[name][1]})": partial(judged, peers[name], model, images, labels, eps, steps, best[name][1])
-        for name in chosen
-    }
+    pairs = list(product(peers, sizes))
+    name, batch = pairs[0] if len(pairs) == 1 else min(pairs, key=lambda pair: pace(*pair))
+    return {f"{name} ({batch})": partial(judged, peers[name], model, images, labels, eps, steps, batch)}
 
 
 def ours(attack: Any, model: nn.Module, images: Tensor, labels: Tensor, **call: Any) -> dict[str, Callable[[], Any]]:
@@ -120,9 +119,7 @@ def scorer(attack: Any, images: Tensor, labels: Tensor, targets: Tensor | None =
     return score
 
 
-def attack_row(
-    name: str, victim: Victim, count: int, *tags: str, note: str = "", everyone: bool = False, **changes: Any
-) -> Row:
+def attack_row(name: str, victim: Victim, count: int, *tags: str, note: str = "", **changes: Any) -> Row:
     setting = SETTINGS[name]
     work = name + (f"-{setting.steps}" if name not in ("FGSM", "FGM", "DeepFool", "C&W", "JSMA") else "") + note
 
@@ -130,9 +127,12 @@ def attack_row(
         model, (images, labels) = victim.model(), victim.images(count)
         attack = replace(setting.build(victim), **changes)
         targets = (labels + 1) % 10 if name == "JSMA" else None
-        peers = {key: peer for key, peer in PEERS[name].items() if key != "ART" or everyone}
+        # ART is slower than the others at every size, so the larger models are spared its trial.
+        peers = {key: peer for key, peer in PEERS[name].items() if key != "ART" or victim is SMALLCNN}
         sides = ours(attack, model, images, labels, targets=targets)
-        sides |= contenders(peers, model, images, labels, attack.eps, setting.steps, everyone)
+        sides |= contenders(peers, model, images, labels, attack.eps, setting.steps)
+        if name in ("DeepFool", "Square"):  # They drop finished images, which favours a batch larger than the trial's.
+            sides |= contenders(peers, model, images, labels, attack.eps, setting.steps, [count])
         measure = f"median {attack.ball.name.upper()}" if attack.minimal else "accuracy"
         runs = race(sides, scorer(attack, images, labels, targets))
         return Line(work, f"{victim.name}, {count}", runs, measure, list(tags))
@@ -161,7 +161,7 @@ def blind_spot_row(victim: Victim, count: int) -> Row:
             return peer(model, images, labels, eps, steps)
 
         sides = {OURS: partial(attack, model, images, labels)}
-        sides |= contenders({"torchattacks": both_radii}, model, attack.shifted(images), labels, victim.linf, 20, False)
+        sides |= contenders({"torchattacks": both_radii}, model, attack.shifted(images), labels, victim.linf, 20)
         runs = race(sides, scorer(attack, images, labels))
         return Line("Blind spot, PGD-20", f"{victim.name}, {count}", runs, "accuracy")
 
@@ -169,10 +169,10 @@ def blind_spot_row(victim: Victim, count: int) -> Row:
 
 
 def quick() -> Iterator[Row]:
-    yield attack_row("PGD", RESNET18, 500, "robust", "resnet")
-    yield attack_row("FWnucl", RESNET18, 500, "robust", "resnet")
-    yield attack_row("PGD", SMALLCNN, 1000, "robust", everyone=True)
-    yield attack_row("PGD", RESNET20, 500, "undefended", "resnet")
+    yield attack_row("PGD", RESNET18, 500, "robust")
+    yield attack_row("FWnucl", RESNET18, 500, "robust")
+    yield attack_row("PGD", SMALLCNN, 1000, "robust")
+    yield attack_row("PGD", RESNET20, 500, "undefended")
     yield attack_row("DeepFool", RESNET4B, 100, "robust")
     yield attack_row("C&W", RESNET4B, 100, "robust")
     yield attack_row("JSMA", RESNET4B, 3)
@@ -181,9 +181,9 @@ def quick() -> Iterator[Row]:
 def full() -> Iterator[Row]:
     yield from quick()
     for name in ("PGD L2", "I-FGSM", "MI-FGSM", "APGD", "Square", "PGDnucl"):
-        yield attack_row(name, RESNET18, 100, "robust", "resnet")
+        yield attack_row(name, RESNET18, 100, "robust")
     for name in ("FWnucl", "PGD L2", "I-FGSM", "MI-FGSM", "APGD", "Square", "PGDnucl", "DeepFool", "C&W"):
-        yield attack_row(name, RESNET20, 100, "undefended", "resnet")
+        yield attack_row(name, RESNET20, 100, "undefended")
     yield attack_row("PGD", RESNET18, 100, note=", the peers' step", step_size=2 / 255)
     yield attack_row("PGD", RESNET20, 100, note=", the peers' step", step_size=2 / 255)
     yield blind_spot_row(RESNET4B, 500)
@@ -198,6 +198,6 @@ def full() -> Iterator[Row]:
     yield attack_row("FWnucl", IMAGENET, 24, note=", full strength", early_stop=False)
     for victim in UNTUNED:
         yield attack_row("PGD", victim, 4 if victim.data == "photos" else 16, note=", full strength", early_stop=False)
-    for victim, linf, l2 in ((RESNET18, 50, 30), (RESNET4B, 200, 200), (SMALLCNN, 200, 100)):
+    for victim, linf, l2 in ((RESNET18, 30, 20), (RESNET4B, 200, 200), (SMALLCNN, 100, 50)):
         yield auto_row(victim, "linf", linf)
         yield auto_row(victim, "l2", l2)

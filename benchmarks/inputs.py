@@ -72,6 +72,10 @@ class Victim:
         return images, labels.long()
 
 
+def reference(name: str) -> nn.Module:
+    return runpy.run_path(str(shared() / "reference_models.py"))[name]()
+
+
 @cache
 def _build(source: str) -> nn.Module:
     kind, _, name = source.rpartition(":")
@@ -85,16 +89,12 @@ def _build(source: str) -> nn.Module:
     elif kind == "untrained":
         model = _untrained(name)
     else:
-        model = runpy.run_path(str(shared() / "reference_models.py"))[name]()
+        model = reference(name)
     # Frozen, so that no peer spends time on the weights' gradients.
     return model.eval().requires_grad_(False).to(DEVICE)
 
 
 def _untrained(name: str) -> nn.Module:
-    if name not in ARCHITECTURES:
-        import timm
-
-        return timm.create_model(name)
     model = ARCHITECTURES[name]((3, 32, 32), 10)
     for layer in model.modules():
         if isinstance(layer, nn.BatchNorm2d):
@@ -110,7 +110,7 @@ RESNET20 = Victim("ResNet-20", "cifar10_resnet20_standard", "cifar10", 8 / 255, 
 SMALLCNN = Victim("SmallCNN", "mnist_smallcnn_trades", "mnist", 0.3, l2=1.5)
 IMAGENET = Victim("ImageNet ResNet-18", "timm:resnet18.a1_in1k", "photos", 4 / 255, 3, 5, robust=False)
 UNTUNED = (
-    Victim("ViT-S/16", "untrained:vit_small_patch16_224", "photos", 4 / 255, robust=False),
+    Victim("ViT-S/16", "timm:vit_small_patch16_224.augreg_in21k_ft_in1k", "photos", 4 / 255, robust=False),
     Victim("DenseNet121", "untrained:densenet121", "cifar10", 8 / 255, robust=False),
     Victim("GoogLeNet", "untrained:googlenet", "cifar10", 8 / 255, robust=False),
 )

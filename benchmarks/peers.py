@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 
 sys.modules.setdefault("visdom", MagicMock())  # adversarial-library imports it only to plot
 
-from adv_lib import attacks as adv_lib
+from adv_lib import attacks as adv_lib  # noqa: E402
 
 Peer = Callable[[nn.Module, Tensor, Tensor, float, int], Tensor]
 
@@ -58,7 +58,8 @@ def _into_nuclear_ball(images: Tensor, delta: Tensor, eps: float) -> Tensor:
     return images + delta * (eps / torch.linalg.matrix_norm(delta, "nuc", keepdim=True)).clamp(max=1)
 
 
-def _chop_frank_wolfe(model: nn.Module, images: Tensor, labels: Tensor, eps: float, steps: int) -> Tensor:
+def frank_wolfe(model: nn.Module, images: Tensor, labels: Tensor, vertex: Callable, steps: int) -> Tensor:
+    """The perturbation that chop's solver finds with the oracle `vertex`."""
     import chop
 
     @chop.utils.closure
@@ -67,12 +68,20 @@ def _chop_frank_wolfe(model: nn.Module, images: Tensor, labels: Tensor, eps: flo
 
     @torch.no_grad()
     def oracle(direction: Tensor, delta: Tensor) -> tuple[Tensor, Tensor]:
-        # chop's own oracle scales the vertex by the top singular value, which changes the radius.
-        left, _, right = chop.utils.power_iteration(direction)
-        return (eps * left[..., None] * right[..., None, :]).nan_to_num() - delta, delta.new_ones(len(delta))
+        return vertex(direction) - delta, delta.new_ones(len(delta))
 
-    delta = chop.optim.minimize_frank_wolfe(loss, torch.zeros_like(images), oracle, max_iter=steps).x
-    return _into_nuclear_ball(images, delta.detach(), eps)
+    return chop.optim.minimize_frank_wolfe(loss, torch.zeros_like(images), oracle, max_iter=steps).x.detach()
+
+
+def _chop_frank_wolfe(model: nn.Module, images: Tensor, labels: Tensor, eps: float, steps: int) -> Tensor:
+    from chop.utils import power_iteration
+
+    def vertex(direction: Tensor) -> Tensor:
+        # chop's own oracle scales the vertex by the top singular value, which changes the radius.
+        left, _, right = power_iteration(direction)
+        return (eps * left[..., None] * right[..., None, :]).nan_to_num()
+
+    return _into_nuclear_ball(images, frank_wolfe(model, images, labels, vertex, steps), eps)
 
 
 def _chop_projected(model: nn.Module, images: Tensor, labels: Tensor, eps: float, steps: int) -> Tensor:

@@ -50,6 +50,10 @@ class Line:
         return self.runs[self.peer].seconds / self.runs[side].seconds if self.peer and side in self.runs else None
 
 
+Row = tuple[str, Callable[[], Line]]
+"""A name to select it by, and its measurement."""
+
+
 def clock() -> float:
     if DEVICE.type == "cuda":
         torch.cuda.synchronize()

@@ -5,6 +5,8 @@ defaults:
   - model: null # only for weights that do not describe themselves, and for pretrained models
   - data: null # the checkpoint's own, else mnist5k
   - experiment: null
+  - optional experiment/attacks@attack: ${experiment}/${attack}
+  - optional experiment/scale@_global_: ${experiment}/${data}-${attack}
 
 checkpoint: null # a file, a folder, timm:NAME, torchvision:NAME, or a list of these
 samples: null # null attacks the whole test set

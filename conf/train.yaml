@@ -8,6 +8,7 @@ defaults:
   - attack@monitor.attack: null # an attack that only reports on the validation split
   - attack: null # refused with a hint: it could mean the monitor's attack or the defence's
   - experiment: null
+  - optional experiment/recipes@_global_: ${experiment}/${data}-${defense}
 
 seed: 0
 checkpoint: null # weights to start from

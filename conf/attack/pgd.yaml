@@ -8,5 +8,6 @@ name: pgd
 _target_: tracenorm.attacks.PGD
 steps: null
 step_size: null
+momentum: null
 restarts: null
 start: null

@@ -8,5 +8,6 @@ name: pgdnucl
 _target_: tracenorm.attacks.PGDNucl
 steps: null
 step_size: null
+momentum: null
 restarts: null
 start: null

@@ -6,5 +6,7 @@ defaults:
 
 name: nuclear
 _target_: tracenorm.training.Adversarial
-steps: 10
+steps: 8
 warmup: null
+attack:
+  start: random

@@ -7,5 +7,9 @@ defaults:
 
 name: union
 _target_: tracenorm.training.Adversarial
-steps: 10
+steps: 8
 warmup: null
+attack:
+  members:
+    nuclear:
+      start: random

@@ -22,7 +22,7 @@ def config(*overrides):
 
 
 def suite(*overrides, transfer=False):
-    return build_suite(config(*overrides), RADII, 7, transfer)
+    return build_suite(config(*overrides), {"eps": RADII}, 7, transfer)
 
 
 def test_configs_and_signatures_agree_and_every_attack_and_set_has_one():

@@ -123,6 +123,8 @@ class PGD(Restarted):
     """
 
     step_size: Any = None
+    _: KW_ONLY
+    momentum: float = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -130,7 +132,7 @@ class PGD(Restarted):
 
     def rule(self, eps: float) -> Rule:
         size = 2 * eps if self.step_size is None else self.step_size
-        return ProjectedStep(size, decays=self.step_size is None, box_aware=self.ball.name != "linf")
+        return ProjectedStep(size, self.step_size is None, self.momentum, box_aware=self.ball.name != "linf")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -139,6 +141,7 @@ class PGDNucl(PGD):
 
     norm: str | Ball = "nuclear"
     start: str = "zero"
+    momentum: float = 0.5
 
 
 @dataclass(frozen=True, eq=False)

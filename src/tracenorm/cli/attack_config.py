@@ -21,8 +21,8 @@ class Suite:
     names: dict[str, str] = field(default_factory=dict)
 
 
-def build_suite(config: Mapping[str, Any], data_radii: Mapping[str, Any], seed: int, transfer: bool) -> Suite:
-    """What a member leaves null comes from the suite, then from the run and the data, then from Python."""
+def build_suite(config: Mapping[str, Any], data: Mapping[str, Any], seed: int, transfer: bool) -> Suite:
+    """What a member leaves null comes from the suite, then from the run and the `data` config, then from Python."""
     given, suite = _given(config), Suite()
     members = given.pop("members", None)
     shared = {key: value for key, value in given.items() if key != "name"}
@@ -36,13 +36,15 @@ def build_suite(config: Mapping[str, Any], data_radii: Mapping[str, Any], seed: 
             raise InputError("Transfer needs full-strength examples; leave out early_stop=true.")
         suite.names[key] = str(arguments.pop("name"))
         radii = arguments.pop("eps", inner.get("eps"))
+        if arguments.get("step_size") == "data":
+            arguments["step_size"] = data.get("step_size", "data")
         if inner:
             arguments["attack"] = {name: value for name, value in inner.items() if name != "name"} | {"eps": 0}
         attack = _instantiate(arguments | {"eps": 0})
         if radii is None and attack.minimal:
             suite.attacks[key] = _unbounded(attack)
             continue
-        radii = _default_radii(key, attack, data_radii) if radii is None else radii
+        radii = _default_radii(key, attack, data.get("eps") or {}) if radii in (None, "data") else radii
         if radii == []:
             raise InputError(f"{key} has an empty list of radii; give one such as eps=[1,3,5].")
         listed = (non_negative("eps", eps) for eps in (radii if isinstance(radii, list) else [radii]))

@@ -81,8 +81,7 @@ class AttackRun:
             shutil.rmtree(self.job.folder / PROGRESS)
 
     def _suite(self, data: ImageData) -> Suite:
-        radii = data.config.get("eps") or {}
-        return build_suite(self.settings["attack"], radii, self.selection.seed, bool(self.target_names))
+        return build_suite(self.settings["attack"], data.config, self.selection.seed, bool(self.target_names))
 
     def _targets(self, source: str | None) -> list[Target]:
         data = self.loader.load(source)[1]

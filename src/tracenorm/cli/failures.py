@@ -62,6 +62,8 @@ def report(error: Exception) -> str:
 def one_line_errors() -> Iterator[None]:
     try:
         yield
+    except BrokenPipeError:  # `--help | head`
+        raise SystemExit(141) from None
     except Exception as error:
         report(error)
         raise SystemExit(1) from None

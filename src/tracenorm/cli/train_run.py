@@ -37,9 +37,8 @@ def fit(cfg: DictConfig, job: Job) -> None:
     start = settings["checkpoint"]
     model, data = prepare(settings.get("model"), settings["data"], start, training=True, seed=seed, menet=menet)
 
-    radii = data.config.get("eps") or {}
     options = {key: value for key, value in defense.items() if key not in _NOT_ARGUMENTS}
-    attacks = _attacks(defense["attack"], defense.get("steps"), radii, seed) if "attack" in defense else []
+    attacks = _attacks(defense["attack"], defense.get("steps"), data.config, seed) if "attack" in defense else []
     with explained(*_UNUSABLE):
         optimization = Optimization(**_given({"schedule": settings["schedule"]} | data.config["optimizer"]))
         arguments = _given(options | {"attacks": attacks or None, "optimization": optimization, "seed": seed})
@@ -52,7 +51,7 @@ def fit(cfg: DictConfig, job: Job) -> None:
     header = describe(model, recorded, data.config, data.info)
     checkpoints = Checkpoints(job.folder / "checkpoints", {"tracenorm": header})
     # The monitor comes first, to finish its epoch before the averaged weights are swapped out again.
-    callbacks = [*_monitor(settings["monitor"], radii, seed), checkpoints]
+    callbacks = [*_monitor(settings["monitor"], data.config, seed), checkpoints]
     if defense["averaging"] is not None:
         callbacks.append(moving_average(defense["averaging"], job.device))
 
@@ -79,17 +78,17 @@ def _require_whole(name: str, value: Any, allowed: range) -> None:
         raise InputError(f"{name}={value} is not usable; give a whole number from {allowed[0]} to {allowed[-1]}.")
 
 
-def _attacks(config: dict[str, Any], steps: int | None, radii: Mapping[str, Any], seed: int) -> list[Any]:
+def _attacks(config: dict[str, Any], steps: int | None, data: Mapping[str, Any], seed: int) -> list[Any]:
     """One attack for each member and radius."""
     for member in config["members"].values() if "members" in config else [config]:
         if member and member.get("steps", "absent") is None:
             member["steps"] = steps
-    suite = build_suite(config, radii, seed, transfer=False)
+    suite = build_suite(config, data, seed, transfer=False)
     return [replace(attack, eps=eps) for key, attack in suite.attacks.items() for eps in suite.radii.get(key, [None])]
 
 
-def _monitor(config: dict[str, Any], radii: Mapping[str, Any], seed: int) -> list[Callback]:
+def _monitor(config: dict[str, Any], data: Mapping[str, Any], seed: int) -> list[Callback]:
     if "attack" not in config:
         return []
-    suite = build_suite(config.pop("attack"), radii, seed, transfer=False)
+    suite = build_suite(config.pop("attack"), data, seed, transfer=False)
     return [AttackCallback(suite.attacks, radii=suite.radii, network="model", **config)]

@@ -72,12 +72,14 @@ class BlockBall(Ball):
         return sizes * self.weights_like(sizes)
 
     def _full_vertices(self, blocks: Tensor) -> tuple[Tensor, Tensor]:
+        gains = blocks.new_empty(blocks.shape[:2])
+
         def keep(values: Tensor) -> Tensor:
             values = values * (values > 1e-6 * values[..., -1:])  # What lies below is rounding error.
+            gains.copy_(lp_norm(values, dual(self.p)))
             return ratio(lp_vertex(values, self.p), values)
 
-        gains = lp_norm(singular_values(blocks), dual(self.p))
-        return gains.to(blocks.dtype), filter_singular_values(blocks.double(), keep).to(blocks.dtype)
+        return gains, filter_singular_values(blocks.double(), keep).to(blocks.dtype)
 
     def _allow(self, allowed: Tensor) -> "BlockBall":
         part = copy(self)

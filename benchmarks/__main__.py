@@ -1,0 +1,43 @@
+"""Time tracenorm beside its peers. The full form also writes the table in docs/benchmarks.md."""
+
+import argparse
+import json
+import re
+import warnings
+from dataclasses import asdict
+
+from benchmarks import attacks, commands, menet, sets, table, training
+from benchmarks.inputs import CACHE, DEVICE
+from benchmarks.timing import Line, Run
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("form", choices=("quick", "full"))
+    parser.add_argument("rows", nargs="?", default="", help="a regular expression; other rows keep their last figures")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+
+    rows = dict(row for part in (attacks, sets, menet, training, commands) for row in getattr(part, arguments.form)())
+    CACHE.mkdir(exist_ok=True)
+    store = CACHE / f"lines-{DEVICE.type}.json"
+    stored = json.loads(store.read_text()) if store.exists() else {}
+    print(table.HEADER)
+    for name, measure in rows.items():
+        if re.search(arguments.rows, name):
+            line = measure()
+            print(table.as_markdown(line), flush=True)
+            stored[name] = asdict(line)
+            store.write_text(json.dumps(stored, indent=1))
+
+    if missing := rows.keys() - stored.keys():
+        print(f"\n{len(missing)} rows are unmeasured, so there is no summary.")
+        return
+    lines = [Line(**s | {"runs": {side: Run(**run) for side, run in s["runs"].items()}}) for s in map(stored.get, rows)]
+    summary = "\n".join(f"- {sentence}" for sentence in table.summary(lines))
+    print(f"\n{summary}")
+    if arguments.form == "full":
+        table.write_manual("\n".join([summary, "", table.HEADER, *map(table.as_markdown, lines)]))
+
+
+main()

@@ -1,0 +1,4 @@
+draws: 1
+eps: data
+steps: 20
+search_steps: 3

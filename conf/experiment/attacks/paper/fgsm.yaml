@@ -1,0 +1,4 @@
+# One draw of a random defence, and full-strength examples for the norm tables.
+loss: cross_entropy
+draws: 1
+early_stop: false

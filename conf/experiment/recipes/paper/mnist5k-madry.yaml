@@ -1,0 +1,2 @@
+defaults:
+  - paper/mnist-madry@_here_

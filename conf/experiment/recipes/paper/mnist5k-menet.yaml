@@ -1,0 +1,2 @@
+defaults:
+  - paper/mnist-menet@_here_

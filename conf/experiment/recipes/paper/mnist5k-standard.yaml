@@ -1,0 +1,2 @@
+defaults:
+  - paper/mnist-standard@_here_
