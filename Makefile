@@ -26,6 +26,7 @@ install: .venv/.installed
 	$(BIN)/pip install --quiet --no-deps torchattacks adv-lib pyautoattack chop-pytorch
 	touch $@
 
+# In both sweeps the longest job comes first.
 demo: install
 	$(BIN)/tracenorm-train -m hydra/launcher=joblib defense=madry,menet,standard hydra.sweep.dir=$(DEMO)/models
 	$(BIN)/tracenorm-attack -m hydra/launcher=joblib samples=100 hydra.sweep.dir=$(DEMO)/attacks \

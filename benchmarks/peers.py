@@ -135,7 +135,7 @@ PEERS: dict[str, dict[str, Peer]] = {
     "FGM": {"Foolbox": _foolbox(lambda _: foolbox.attacks.FGM())},
     "DeepFool": {
         "adv-lib": lambda model, images, labels, _, steps: adv_lib.df(model, images, labels, steps=steps),
-        "Foolbox": _foolbox(lambda steps: foolbox.attacks.L2DeepFoolAttack(steps)),
+        "Foolbox": _foolbox(lambda steps: foolbox.attacks.L2DeepFoolAttack(steps=steps)),
     },
     # Five rounds from the default c of 0.001 end too low for some images; from 0.1 they find all, and nearer ones.
     "C&W": {

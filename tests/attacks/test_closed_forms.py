@@ -171,3 +171,15 @@ def test_square_approaches_the_optimum_without_gradients(norm, eps, share):
     normals = (model[1].weight[1 - labels] - model[1].weight[labels]).view_as(images)
     result = tn.Square(eps, 800, norm=norm, p_init=0.1, early_stop=False)(model, images, labels)
     assert (((result.images - images) * normals).sum((1, 2, 3)) / (eps * dual_norm(normals, norm))).mean() >= share
+
+
+@pytest.mark.parametrize("attack", [tn.PGD(0.004), tn.PGD(0.004, 40, 0.0005), tn.APGD(0.004), tn.FWNucl(0.05)])
+def test_only_images_out_of_reach_are_given_up(attack):
+    model, images, labels = linear(2, 100)
+    normals = (model[1].weight[1 - labels] - model[1].weight[labels]).view_as(images)
+    needed = model(images).diff().abs()[:, 0] / dual_norm(normals, attack.norm) / attack.eps
+    result = attack(model, images, labels)
+    assert torch.equal(result.success, needed < 1)
+    assert (needed > 1.3).any()
+    assert (result.passes[needed > 1.3] < 1.2 * attack.steps).all()
+    assert (result.passes[(needed > 1) & (needed < 1.15)] > 2 * attack.steps).all()

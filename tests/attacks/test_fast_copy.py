@@ -39,7 +39,7 @@ def test_the_copy_of_a_network_has_its_logits_and_gradients(name):
     model(images)  # gives batch norm statistics worth folding
     model.eval()
     with torch.no_grad():
-        copy = fast_copy(model, images, bfloat16=False)
+        copy, _ = fast_copy(model, images, bfloat16=False)
     found, (truth, (gradient,)) = outputs_and_gradient(copy, images), outputs_and_gradient(model, images)
     torch.testing.assert_close(found[0], truth, rtol=1e-4, atol=1e-4)
     assert (found[1][0] - gradient).norm() < 0.02 * gradient.norm()

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from tracenorm.attacks import outlook
 from tracenorm.attacks.gradient import Restarted, require_projection
 from tracenorm.attacks.loop import Batch, Rule
+from tracenorm.attacks.region import Region
 from tracenorm.attacks.search import Reading
 from tracenorm.geometry.ball import per_image
 
@@ -23,6 +25,9 @@ def checkpoints(steps: int) -> dict[int, int]:
 
 
 class AdaptiveStep(Rule):
+    def patience(self, region: Region) -> float:
+        return outlook.steps_to_cross(region, 2 * region.eps)
+
     def begin(self, batch: Batch, start: Tensor) -> None:
         self.images = self.previous = self.best = batch.region.clip(start)
         self.best_gradient = torch.zeros_like(start)

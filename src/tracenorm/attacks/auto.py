@@ -16,12 +16,12 @@ from tracenorm.attacks.base import Attack
 from tracenorm.attacks.frank_wolfe import FrankWolfeStep
 from tracenorm.attacks.gradient import ProjectedStep, VertexStep
 from tracenorm.attacks.loop import Batch, Rule, run
+from tracenorm.attacks.outlook import cosine_between
 from tracenorm.attacks.search import Reading, Search
 from tracenorm.attacks.square import random_search
 from tracenorm.geometry import LpBall
 from tracenorm.geometry.ball import per_image
 
-_L2 = LpBall(2)
 RIVALS = 9
 RESTARTS = (
     (inf, 60, (0.3,), False),
@@ -110,8 +110,7 @@ class _Cascade:
         turns = ~self.everyone
         if (batch := self._batch(self.everyone)) is not None:
             ends = batch.region.clean, self.search.best[batch.rows]
-            near, far = (_L2.oracle(batch.read(images, gradient=True).gradient) for images in ends)
-            turns[batch.rows] = (near * far).sum((1, 2, 3)) < 0.55
+            turns[batch.rows] = cosine_between(*(batch.read(images, gradient=True).gradient for images in ends)) < 0.55
         return turns
 
     def restart(self, rugged: Tensor) -> None:

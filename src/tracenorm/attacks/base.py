@@ -38,7 +38,7 @@ class Attack(ABC):
     norm:       "linf", "l2", "l1", "nuclear" or a Ball.
     loss:       "logsumexp", "margin", "cross_entropy", "dlr" or a function of (logits, labels).
     draws:      passes averaged per gradient on a random model (EOT); by default 8.
-    early_stop: leave an image once it is fooled. Turn it off for full-strength examples.
+    early_stop: leave an image once it is fooled, or out of reach. Turn it off for full-strength examples.
     mask:       only pixels where it is not zero may change.
     precision:  of the search: "auto", "float32" or "bfloat16". The verdict is always the model's own.
     """

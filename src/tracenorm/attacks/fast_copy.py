@@ -64,12 +64,12 @@ class _Head(nn.Module):
             return self.linear(features.float())
 
 
-def fast_copy(model: nn.Module, images: Tensor, bfloat16: bool) -> Callable[[Tensor], Tensor]:
-    """The copy's forward function. The model must be in eval mode; it is not changed."""
+def fast_copy(model: nn.Module, images: Tensor, bfloat16: bool) -> tuple[Callable[[Tensor], Tensor], int]:
+    """The copy's forward function, and the values in its widest activation. The model must be in eval mode."""
     # The copy shares the weights' memory until a layer is replaced, and no layer is changed in place.
     shared = {id(w): nn.Parameter(w.clone() if w.is_inference() else w.detach(), False) for w in model.parameters()}
     copy = nn.Sequential(deepcopy(model, shared))
-    pairs, head = _watch(copy, images[:1])
+    pairs, head, widest = _watch(copy, images[:1])
     swaps: dict[nn.Module, nn.Module] = {}
     for conv, norm in pairs:
         assert norm.running_mean is not None and norm.running_var is not None
@@ -93,11 +93,11 @@ def fast_copy(model: nn.Module, images: Tensor, bfloat16: bool) -> Callable[[Ten
         with ViewAsReshape(), torch.autocast(images.device.type, torch.bfloat16, bfloat16, cache_enabled=False):
             return copy(images)
 
-    return forward
+    return forward, widest
 
 
-def _watch(model: nn.Module, images: Tensor) -> tuple[list[tuple[nn.Conv2d, nn.BatchNorm2d]], nn.Module | None]:
-    """The convolutions that feed a batch norm and nothing else, and the last linear layer."""
+def _watch(model: nn.Module, images: Tensor) -> tuple[list[tuple[nn.Conv2d, nn.BatchNorm2d]], nn.Module | None, int]:
+    """The convolutions that feed a batch norm and nothing else, the last linear layer, and the widest output."""
     calls: list[tuple[Any, Tensor, Tensor]] = []
     with ExitStack() as hooks:
         for layer in model.modules():
@@ -113,4 +113,5 @@ def _watch(model: nn.Module, images: Tensor) -> tuple[list[tuple[nn.Conv2d, nn.B
         if type(layer) is nn.BatchNorm2d and layer.track_running_stats and uses[layer] == 1
         if id(inputs) in makers and readers.count(inputs) == 1
     ]
-    return pairs, calls[-1][0] if calls and type(calls[-1][0]) is nn.Linear else None
+    head = calls[-1][0] if calls and type(calls[-1][0]) is nn.Linear else None
+    return pairs, head, max((output.numel() for _, _, output in calls), default=0)

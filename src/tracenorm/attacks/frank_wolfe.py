@@ -1,12 +1,15 @@
 """Frank-Wolfe on any set: FWnucl (Kazemi, Kerdreux and Wang, "Trace-Norm Adversarial Examples")."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
+from math import inf
 
 import torch
 from torch import Tensor
 
 from tracenorm.attacks.gradient import Restarted
 from tracenorm.attacks.loop import Batch, Rule
+from tracenorm.attacks.outlook import cosine_between
+from tracenorm.attacks.region import Region
 from tracenorm.attacks.search import Reading
 from tracenorm.geometry import Ball
 from tracenorm.geometry.ball import per_image, ratio
@@ -19,9 +22,14 @@ class FrankWolfeStep(Rule):
     schedule: str
     lipschitz: float | None = None
     random_start: bool = False
+    last_delta: Tensor = field(init=False)
+    last_gradient: Tensor = field(init=False)
 
     def __post_init__(self) -> None:
         self.keeps_last = self.schedule == "paper"
+
+    def patience(self, region: Region) -> float:
+        return 1 if self.lipschitz is None else inf
 
     def begin(self, batch: Batch, start: Tensor) -> None:
         self.delta = start - batch.region.clean
@@ -42,16 +50,27 @@ class FrankWolfeStep(Rule):
             return 2 / (step + 2)
         slope = (gradient * move).sum((1, 2, 3))
         if self.schedule == "short":
-            # Without a constant, the gradient is taken to change by its own length across the ball.
-            natural = gradient.flatten(1).norm(dim=1) / (16 * batch.region.eps)
-            curvature = natural if self.lipschitz is None else self.lipschitz
-            return per_image(ratio(slope, curvature * move.square().sum((1, 2, 3))).clamp(0, 1))
+            return per_image(self._short_step(gradient, ratio(slope, move.square().sum((1, 2, 3))), step))
         # Fit a parabola to the loss here, its slope, and the loss at a trial step.
         trial = 2 / (step + 2)
         ahead = batch.read(batch.region.clip(batch.region.clean + self.delta + trial * move))
         shortfall = slope * trial - (batch.loss(ahead.logits) - batch.loss(reading.logits))
         peak = torch.where(shortfall > 0, slope * trial**2 / (2 * shortfall), 1)
         return per_image(peak.clamp(trial / 4, 1).to(move))
+
+    def _short_step(self, gradient: Tensor, slope: Tensor, step: int) -> Tensor:
+        if self.lipschitz is not None:
+            return (slope / self.lipschitz).nan_to_num(0).clamp(0, 1)
+        gamma = torch.ones_like(slope)
+        if step:
+            # The curvature along the last move stands in for the constant, at no cost in model passes.
+            moved = self.delta - self.last_delta
+            bend = ratio((self.last_gradient - gradient).mul_(moved).sum((1, 2, 3)), moved.square_().sum((1, 2, 3)))
+            gamma = (slope / bend.clamp(min=0)).nan_to_num(0).clamp(0.5 / (step + 2), min(1, 4 / (step + 2)))
+            # A gradient that has turned means a rugged loss, where short steps would settle on a poor peak.
+            gamma = gamma.masked_fill(cosine_between(gradient, self.last_gradient) < 0.6, 2 / (step + 2))
+        self.last_delta, self.last_gradient = self.delta, gradient
+        return gamma
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,11 +79,12 @@ class FWNucl(Restarted):
 
     paper:       1 / (t + 3), or 3 / (t + 3) with start="random"; returns the last iterate.
     harmonic:    2 / (t + 2).
-    short:       <g, s - d> / (lipschitz ||s - d||^2), at most 1.
+    short:       <g, s - d> / (lipschitz ||s - d||^2), at most 1. Without `lipschitz`, each image's curvature is
+                 measured along its last move, and gamma stays between 0.5 / (t + 2) and 4 / (t + 2).
     line_search: the peak of a parabola fitted with one more forward pass.
     """
 
-    schedule: str = "harmonic"
+    schedule: str = "short"
     _: KW_ONLY
     norm: str | Ball = "nuclear"
     start: str = "zero"

@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tracenorm.attacks import outlook
 from tracenorm.attacks.base import Attack
 from tracenorm.attacks.loop import Batch, Rule, run
+from tracenorm.attacks.region import Region
 from tracenorm.attacks.search import Reading, Search
 from tracenorm.errors import InputError
 from tracenorm.geometry import Ball, LpBall
@@ -31,6 +33,9 @@ class ProjectedStep(Rule):
     keeps_last: bool = False
     box_aware: bool = False
     """Whether entries that point out of the pixel box give up their share of the step."""
+
+    def patience(self, region: Region) -> float:
+        return outlook.steps_to_cross(region, self.size)
 
     def begin(self, batch: Batch, start: Tensor) -> None:
         self.images = batch.region.clip(start)

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from math import inf
 
 import torch
 from torch import Tensor
 
-from tracenorm.attacks import losses
+from tracenorm.attacks import losses, outlook
 from tracenorm.attacks.network import Network
 from tracenorm.attacks.region import Region
 from tracenorm.attacks.search import Reading, Search
@@ -72,6 +73,8 @@ class Rule(ABC):
     """Whether `images` are candidates, which the loop should judge and keep."""
     images: Tensor
     """The next iterate, inside the pixel box."""
+    first_gradient: Tensor
+    """Kept by the loop, to tell whether the run has settled."""
     stuck: Tensor | None = None
     """Images that further steps cannot help."""
 
@@ -82,6 +85,10 @@ class Rule(ABC):
     @abstractmethod
     def step(self, batch: Batch, reading: Reading, step: int, steps: int) -> None:
         """Move `images` on, given the model's reading of them."""
+
+    def patience(self, region: Region) -> float:
+        """The steps after which an image that is out of reach may be given up."""
+        return inf
 
     def take(self, kept: Tensor) -> None:
         for name, state in vars(self).items():
@@ -99,6 +106,9 @@ def run(batch: Batch, rule: Rule, steps: int, start: Tensor, alone: bool = False
         rule.needs_gradient and search.draws == 1 and (search.subject.random or not search.judged)
     )
     rule.begin(batch, start)
+    # Only a loss in the logits' own units says how far the goal is.
+    in_logits = batch.rivals is not None or batch.criterion in (losses.logsumexp, losses.margin)
+    patience = rule.patience(batch.region) if search.stops_early and in_logits and not keeps_last else inf
     for step in range(steps + 1):
         last = step == steps
         if last and keeps_last and alone:
@@ -112,13 +122,18 @@ def run(batch: Batch, rule: Rule, steps: int, start: Tensor, alone: bool = False
                 search.keep(batch.rows, rule.images, margin)
         if last:
             return
+        if step == 0 and patience < steps:
+            rule.first_gradient = reading.gradient
+        elif step > patience and outlook.is_due(int(step - patience)):
+            lead = reading.margin if batch.rivals is None else batch.loss(reading.logits)
+            rule.stuck = outlook.hopeless(batch.region, rule.images, lead, reading.gradient, rule.first_gradient)
         batch, reading = _without_finished(batch, rule, reading)
         if not len(batch.rows):
             return
         before = rule.images
         rule.step(batch, reading, step, steps)
         search.steps[batch.rows] += 1
-        if rule.needs_gradient and rule.reports and step + 1 < steps:
+        if search.stops_early and rule.needs_gradient and rule.reports and step + 1 < steps:
             search.anticipate(batch.rows, before, rule.images, reading)
             batch, _ = _without_finished(batch, rule, reading)
             if not len(batch.rows):

@@ -14,10 +14,13 @@ Objective = Callable[[Tensor, slice], Tensor]
 """From a chunk's logits and its place in the batch to (n, K) values, each of which gets its own gradient."""
 
 
-def chunk_size(images: Tensor) -> int:
-    """On a CPU, few enough that activations stay in the cache; elsewhere, enough to fill the device."""
+def chunk_size(images: Tensor, widest: int = 0) -> int:
+    """On a CPU, few enough that the `widest` activation stays in the cache; elsewhere, enough to fill the device."""
     pixels = images.shape[2:].numel()
-    return max(4, min(256, 2**16 // pixels // 8 * 8)) if images.is_cpu else max(16, min(1024, 2**22 // pixels))
+    if not images.is_cpu:
+        return max(16, min(1024, 2**22 // pixels))
+    fitting = min(256, 5 * 2**19 // max(widest or 40 * pixels, pixels))
+    return max(4, fitting - fitting % (16 if fitting > 32 else 4))
 
 
 @dataclass

@@ -77,6 +77,11 @@ class Search:
             return self.known_logits
         return self.read(torch.arange(len(self.best), device=self.best.device), self.region.clean).logits
 
+    @property
+    def stops_early(self) -> bool:
+        """Whether one pass of the model may end the work on an image."""
+        return self.judged and self.early_stop and not self.subject.random
+
     def open_rows(self) -> Tensor:
         return (~self.done).nonzero()[:, 0]
 
@@ -158,12 +163,11 @@ class Search:
 
         Each image gets one such try, since a model whose gradients promise too much would pay for it at every step.
         """
-        if self.judged and self.early_stop and not self.subject.random:
-            promise = (after - before).mul_(reading.gradient).sum((1, 2, 3))
-            likely = ((promise > -CLEAR_PROMISE * reading.margin) & ~self._anticipated[rows]).nonzero()[:, 0]
-            if len(likely):
-                self._anticipated[rows[likely]] = True
-                self._ask(rows[likely], after[likely])
+        promise = (after - before).mul_(reading.gradient).sum((1, 2, 3))
+        likely = ((promise > -CLEAR_PROMISE * reading.margin) & ~self._anticipated[rows]).nonzero()[:, 0]
+        if len(likely):
+            self._anticipated[rows[likely]] = True
+            self._ask(rows[likely], after[likely])
 
     def _ask(self, rows: Tensor, images: Tensor) -> Tensor:
         candidates, distance = self.region.take(rows).confine(images, self.task.images.dtype)

@@ -117,9 +117,8 @@ class Subject:
     def _checked_copy(self, judge: Network, images: Tensor, precision: str) -> Network | None:
         try:
             with seeded(images.device, "copy"):
-                copy = replace(
-                    judge, forward=fast_copy(self.model, images, precision == "bfloat16"), precision=precision
-                )
+                forward, widest = fast_copy(self.model, images, precision == "bfloat16")
+            copy = replace(judge, forward=forward, precision=precision, chunk=chunk_size(images, widest))
             with seeded(images.device, "copy"):
                 found = copy.logits(images)
         except Exception:  # Whatever keeps a model from being copied, the model itself still serves.

@@ -19,7 +19,7 @@ def attack(cfg: DictConfig, job: Job) -> None:
     job.claim(**evaluation.check())
     if not job.finished:
         evaluation.evaluate()
-    if job.is_first:
+    if job.is_first and not job.in_sweep:  # A sweep prints one table at its end.
         print_results(job.folder)
 
 

@@ -42,6 +42,8 @@ class Job:
     def run(self, function: JobFunction) -> None:
         devices.check_share(self.cfg, self.in_sweep, sweep.ranks_provided(self.hydra))
         workers, locks = sweep.neighbours(self.hydra)
+        if workers > 1 and self.hydra.job.num and "trainer" in self.cfg:  # Two jobs' bars would overwrite each other.
+            OmegaConf.update(self.cfg, "trainer.enable_progress_bar", False, force_add=True)
         with self._held:
             self.device = self._held.enter_context(devices.share(self.cfg, workers, locks))
             function(self.cfg, self)

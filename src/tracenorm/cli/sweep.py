@@ -153,6 +153,8 @@ def _conclude(hydra: Any, top: Path, cells: Sequence[Sequence[str]]) -> None:
         outcome = outcome_file(hydra, number)
         if error := outcome.read_text() if outcome.exists() else "It did not finish.":
             failures.append(f"  #{number} {' '.join(cell)}: {error}")
+    if not failures:
+        print(f"All {len(cells)} jobs finished: {top}")
     try:
         _merge(top)
     finally:
@@ -160,7 +162,6 @@ def _conclude(hydra: Any, top: Path, cells: Sequence[Sequence[str]]) -> None:
             print(f"{len(failures)} of {len(cells)} jobs failed:", *failures, sep="\n", file=sys.stderr)
     if failures:
         raise SystemExit(1)
-    print(f"All {len(cells)} jobs finished: {top}")
 
 
 def _merge(top: Path) -> None:
@@ -173,4 +174,4 @@ def _merge(top: Path) -> None:
 
         print_results(top)
         write_report([top], top / "report.html")
-        print(f"Results: {top / 'results.csv'}\nReport: {top / 'report.html'}")
+        print(f"Report: {top / 'report.html'}")

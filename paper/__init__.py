@@ -1,0 +1,1 @@
+"""Reproduce "Trace-Norm Adversarial Examples". `python -m paper --help` says how."""
