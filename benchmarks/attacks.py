@@ -175,7 +175,7 @@ def quick() -> Iterator[Row]:
     yield attack_row("PGD", RESNET20, 500, "undefended")
     yield attack_row("DeepFool", RESNET4B, 100, "robust")
     yield attack_row("C&W", RESNET4B, 100, "robust")
-    yield attack_row("JSMA", RESNET4B, 3)
+    yield attack_row("JSMA", RESNET4B, 8)
 
 
 def full() -> Iterator[Row]:
@@ -190,7 +190,7 @@ def full() -> Iterator[Row]:
     for name in ("FGSM", "FGM"):
         yield attack_row(name, RESNET18, 100)
         yield attack_row(name, RESNET4B, 10_000)
-    for name in ("PGD", "FWnucl", "FGSM"):
+    for name in ("PGD", "FGSM"):
         yield attack_row(name, RESNET18, 1)
     for count in (1000, 10_000):
         yield attack_row("PGD", RESNET4B, count)

@@ -20,7 +20,8 @@ Peer = Callable[[nn.Module, Tensor, Tensor, float, int], Tensor]
 def _foolbox(build: Callable[[int], foolbox.Attack]) -> Peer:
     def attack(model: nn.Module, images: Tensor, labels: Tensor, eps: float | None, steps: int) -> Tensor:
         # `run` leaves out Foolbox's own verdict, since every peer gets the same one afterwards.
-        return build(steps).run(foolbox.PyTorchModel(model, (0, 1), images.device), images, labels, epsilon=eps)
+        radius = {} if eps is None else {"epsilon": eps}
+        return build(steps).run(foolbox.PyTorchModel(model, (0, 1), images.device), images, labels, **radius)
 
     return attack
 
@@ -137,10 +138,15 @@ PEERS: dict[str, dict[str, Peer]] = {
         "adv-lib": lambda model, images, labels, _, steps: adv_lib.df(model, images, labels, steps=steps),
         "Foolbox": _foolbox(lambda steps: foolbox.attacks.L2DeepFoolAttack(steps=steps)),
     },
-    # Five rounds from the default c of 0.001 end too low for some images; from 0.1 they find all, and nearer ones.
+    # Five rounds from the default c of 0.001 would end too low. It needs ten steps, in the short trial too.
     "C&W": {
         "adv-lib": lambda model, images, labels, _, steps: adv_lib.carlini_wagner_l2(
-            model, images, labels, initial_const=0.1, binary_search_steps=5, max_iterations=steps
+            model,
+            images,
+            labels,
+            initial_const=0.1,
+            binary_search_steps=5 if steps > 2 else 1,
+            max_iterations=max(steps, 10),
         ),
     },
     "JSMA": {"torchattacks": _torchattacks_jsma},

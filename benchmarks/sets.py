@@ -20,6 +20,7 @@ def brightness_bands(images: Tensor) -> Tensor:
 
 
 SETS = {
+    "each channel": (tn.NuclearBall(), 1),
     "channels summed": (tn.NuclearBall("summed"), 1),
     "channels stacked": (tn.NuclearBall("stacked"), 1),
     "Schatten-3": (tn.SchattenBall(3), 0.2),
@@ -86,4 +87,5 @@ def full() -> Iterator[Row]:
     yield from quick()
     yield oracle_row(16, 224)
     for name in SETS:
-        yield set_row(name, RESNET18, 64)
+        # chop's own oracle fails on one image, so the plain one is its peer too.
+        yield set_row(name, RESNET18, 1 if name == "each channel" else 32)

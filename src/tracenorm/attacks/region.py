@@ -49,17 +49,25 @@ class Region:
         return gradient * torch.where(gradient > 0, images < 1, images > 0)
 
     def distance(self, images: Tensor) -> Tensor:
-        return self.ball.norm(images.double() - self.clean.double())
+        return self.ball.norm(images.to(torch.float64, copy=True).sub_(self.clean))
 
     def confine(self, images: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """The images in `dtype` and their distances, which are within the radius when measured in float64."""
+        # In pieces that stay in the cache, and that the allocator can reuse.
+        if images.is_cpu and len(images) > (piece := max(1, 2**18 // images.shape[1:].numel())):
+            parts = [self.take(rows).confine(images[rows], dtype) for rows in torch.arange(len(images)).split(piece)]
+            return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
         images = self.clip(images.nan_to_num())
         if self.eps == torch.inf:
             return images.to(dtype), self.distance(images.to(dtype))
+        if isinstance(self.ball, LpBall):  # Their iterates lie on the surface, so half would round to outside it.
+            rounding = torch.finfo(self.clean.dtype).eps
+            inside = self.eps - rounding / 2 if self.ball.p == torch.inf else self.eps * (1 - 16 * rounding)
+            images = self.ball.shrink(images.sub_(self.clean), max(0, inside)).add_(self.clean).clamp_(0, 1)
+        images = images.to(dtype)
+        distance = self.distance(images)
         # Rounding can raise a spectral norm, so aim lower until it does not matter.
         slack = 1e-5
-        images = self._pulled_in(images, self.eps * (1 if isinstance(self.ball, LpBall) else 1 - slack), dtype)
-        distance = self.distance(images)
         while len(rows := (distance > self.eps).nonzero()[:, 0]):
             part = self.take(rows)
             images[rows] = part._pulled_in(images[rows], self.eps * max(0, 1 - slack), dtype)

@@ -75,14 +75,18 @@ class Subject:
     def _examine(self, images: Tensor, logits: Tensor) -> Tensor:
         self._examined = True
         judge, device = self.judge(images), images.device
-        # The first chunk's shape is the one whose kernels are built already.
-        sample, first = images[: judge.chunk], logits[: judge.chunk]
+        # Both looks are at one batch size, since rounding errors differ between sizes.
+        sample, first = images[: min(judge.chunk, 4)], logits
+        if len(logits) > len(sample):
+            with seeded(device, "first look"):
+                first = judge.logits(sample)
         with seeded(device, "probe"):
             untouched = next_draws(device)
         with seeded(device, "probe"):
             self.random = _differ(first, judge.logits(sample))
             if next_draws(device) != untouched or owns_generator(self.model):
                 # It draws numbers, but they may change the output only rarely.
+                sample, first = images[: judge.chunk], logits[: judge.chunk]
                 self.random = self.random or any(
                     _differ(first, judge.logits(sample)) for _ in range(2 + 256 // len(sample))
                 )
