@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import product
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -30,7 +29,7 @@ SETTINGS = {
     "I-FGSM": Setting(lambda victim: tn.IFGSM(victim.linf, 10), 10),
     "MI-FGSM": Setting(lambda victim: tn.MIFGSM(victim.linf, 10), 10),
     "APGD": Setting(lambda victim: tn.APGD(victim.linf, 50), 50),
-    "Square": Setting(lambda victim: tn.Square(victim.linf, 200), 200),
+    "Square": Setting(lambda victim: tn.Square(victim.linf, 100), 100),
     "FWnucl": Setting(lambda victim: tn.FWNucl(victim.nuclear, 20), 20),
     "PGDnucl": Setting(lambda victim: tn.PGDNucl(victim.nuclear, 20), 20),
     "FGSM": Setting(lambda victim: tn.FGSM(victim.linf), 1),
@@ -73,26 +72,33 @@ def judged(
     return torch.cat(found), torch.cat(classes, 1), model.passes / len(images)
 
 
+@cache
+def best_batch(victim: Victim) -> int:
+    """The batch size at which the model's own forward and backward passes are fastest. Every peer's time follows it."""
+    sizes = (4, 8) if victim.data == "photos" else (16, 32, 64, 128, 256)
+    sizes = [size * (16 if DEVICE.type == "cuda" else 1) for size in sizes]
+    model, images = victim.model(), victim.images(max(sizes))[0]
+
+    def pace(size: int) -> float:
+        batch = images[:size].clone().requires_grad_()
+        return seconds_of(lambda: torch.autograd.grad(model(batch).sum(), batch)) / len(batch)
+
+    return _fastest(sizes, pace)
+
+
+def _fastest(choices: Sequence[Any], pace: Callable[[Any], float]) -> Any:
+    """By the best of three turns, which a busy moment of the machine does not spoil."""
+    turns = [[pace(choice) for choice in choices] for _ in range(3 * (len(choices) > 1))] or [[0.0]]
+    return choices[int(torch.tensor(turns).amin(0).argmin())]
+
+
 def contenders(
-    peers: dict[str, Peer],
-    model: nn.Module,
-    images: Tensor,
-    labels: Tensor,
-    eps: Any,
-    steps: int,
-    sizes: Sequence[int] = (),
+    peers: dict[str, Peer], model: nn.Module, images: Tensor, labels: Tensor, eps: Any, steps: int, batch: int
 ) -> dict[str, Callable[[], Any]]:
-    """The peer and batch size that are fastest in a short trial of all pairs."""
-    sizes = sizes or ((4, 8, 16) if images.shape[-1] > 64 else (16, 32, 64, 128, 256))
-    sizes = sorted({min(len(images), size * (16 if DEVICE.type == "cuda" else 1)) for size in sizes})
-
-    def pace(name: str, batch: int) -> float:
-        trial = partial(judged, peers[name], model, images[:batch], labels[:batch], eps, min(steps, 2), batch)
-        first = seconds_of(trial)
-        return (min(first, seconds_of(trial)) if first < 0.3 else first) / batch
-
-    pairs = list(product(peers, sizes))
-    name, batch = pairs[0] if len(pairs) == 1 else min(pairs, key=lambda pair: pace(*pair))
+    """The peer that is fastest in a short trial."""
+    batch = min(batch, len(images))
+    trial = (model, images[:batch], labels[:batch], eps, min(steps, 2), batch)
+    name = _fastest(list(peers), lambda name: seconds_of(partial(judged, peers[name], *trial)))
     return {f"{name} ({batch})": partial(judged, peers[name], model, images, labels, eps, steps, batch)}
 
 
@@ -130,9 +136,9 @@ def attack_row(name: str, victim: Victim, count: int, *tags: str, note: str = ""
         # ART is slower than the others at every size, so the larger models are spared its trial.
         peers = {key: peer for key, peer in PEERS[name].items() if key != "ART" or victim is SMALLCNN}
         sides = ours(attack, model, images, labels, targets=targets)
-        sides |= contenders(peers, model, images, labels, attack.eps, setting.steps)
-        if name in ("DeepFool", "Square"):  # They drop finished images, which favours a batch larger than the trial's.
-            sides |= contenders(peers, model, images, labels, attack.eps, setting.steps, [count])
+        # These drop finished images, so their batches shrink and had better start large.
+        batch = 256 if name in ("DeepFool", "Square") else best_batch(victim) if count > 16 else count
+        sides |= contenders(peers, model, images, labels, attack.eps, setting.steps, batch)
         measure = f"median {attack.ball.name.upper()}" if attack.minimal else "accuracy"
         runs = race(sides, scorer(attack, images, labels, targets))
         return Line(work, f"{victim.name}, {count}", runs, measure, list(tags))
@@ -161,7 +167,9 @@ def blind_spot_row(victim: Victim, count: int) -> Row:
             return peer(model, images, labels, eps, steps)
 
         sides = {OURS: partial(attack, model, images, labels)}
-        sides |= contenders({"torchattacks": both_radii}, model, attack.shifted(images), labels, victim.linf, 20)
+        sides |= contenders(
+            {"torchattacks": both_radii}, model, attack.shifted(images), labels, victim.linf, 20, best_batch(victim)
+        )
         runs = race(sides, scorer(attack, images, labels))
         return Line("Blind spot, PGD-20", f"{victim.name}, {count}", runs, "accuracy")
 
@@ -173,17 +181,19 @@ def quick() -> Iterator[Row]:
     yield attack_row("FWnucl", RESNET18, 500, "robust")
     yield attack_row("PGD", SMALLCNN, 1000, "robust")
     yield attack_row("PGD", RESNET20, 500, "undefended")
-    yield attack_row("DeepFool", RESNET4B, 100, "robust")
+    yield attack_row("DeepFool", RESNET4B, 500, "robust")
     yield attack_row("C&W", RESNET4B, 100, "robust")
     yield attack_row("JSMA", RESNET4B, 8)
 
 
 def full() -> Iterator[Row]:
     yield from quick()
-    for name in ("PGD L2", "I-FGSM", "MI-FGSM", "APGD", "Square", "PGDnucl"):
+    for name in ("PGD L2", "I-FGSM", "MI-FGSM", "APGD", "Square"):
         yield attack_row(name, RESNET18, 100, "robust")
-    for name in ("FWnucl", "PGD L2", "I-FGSM", "MI-FGSM", "APGD", "Square", "PGDnucl", "DeepFool", "C&W"):
-        yield attack_row(name, RESNET20, 100, "undefended")
+    for name in ("FWnucl", "PGD L2", "I-FGSM", "MI-FGSM", "APGD", "Square", "DeepFool", "C&W"):
+        yield attack_row(name, RESNET20, 32 if name == "C&W" else 100, "undefended")
+    for victim in (RESNET18, RESNET20):
+        yield attack_row("PGDnucl", victim, 100)
     yield attack_row("PGD", RESNET18, 100, note=", the peers' step", step_size=2 / 255)
     yield attack_row("PGD", RESNET20, 100, note=", the peers' step", step_size=2 / 255)
     yield blind_spot_row(RESNET4B, 500)

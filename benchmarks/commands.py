@@ -82,4 +82,4 @@ def full() -> Iterator[Row]:
     yield alone_row("report", "FOLDER")
     yield alone_row("train", "trainer.max_epochs=1", "hydra.run.dir=FOLDER")
     yield attack_row(500)
-    yield overhead_row(6000)
+    yield overhead_row(7000)

@@ -111,7 +111,7 @@ def eot_row(count: int) -> Row:
 
         sides = ours(attack, nn.Sequential(MENet(keep=0.95), network).eval(), images, labels)
         plain = nn.Sequential(PlainLayer(keep=0.95), network).eval()
-        sides |= contenders({"torchattacks, NumPy": peer}, plain, images, labels, attack.eps, 10, sizes=[128])
+        sides |= contenders({"torchattacks, NumPy": peer}, plain, images, labels, attack.eps, 10, 128)
         runs = race(sides, scorer(attack, images, labels))
         return Line("PGD-10, 8 draws, through USVT", f"{RESNET4B.name}, {count}", runs, "accuracy")
 

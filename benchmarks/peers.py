@@ -10,6 +10,8 @@ import torchattacks
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from tracenorm.geometry.lp import lp_project
+
 sys.modules.setdefault("visdom", MagicMock())  # adversarial-library imports it only to plot
 
 from adv_lib import attacks as adv_lib  # noqa: E402
@@ -85,16 +87,15 @@ def _chop_frank_wolfe(model: nn.Module, images: Tensor, labels: Tensor, eps: flo
     return _into_nuclear_ball(images, frank_wolfe(model, images, labels, vertex, steps), eps)
 
 
-def _chop_projected(model: nn.Module, images: Tensor, labels: Tensor, eps: float, steps: int) -> Tensor:
-    """A plain loop around chop's nuclear projection, since chop's own PGD steps with the faulty oracle."""
-    import chop
-
-    ball, delta = chop.constraints.NuclearNormBall(eps), torch.zeros_like(images)
+def _plain_nuclear_pgd(model: nn.Module, images: Tensor, labels: Tensor, eps: float, steps: int) -> Tensor:
+    """Normalised steps of half the radius, each projected through a batched SVD."""
+    delta = torch.zeros_like(images)
     for _ in range(steps):
         loss = cross_entropy(model((images + delta.requires_grad_()).clamp(0, 1)), labels, reduction="sum")
         gradient = torch.autograd.grad(loss, delta)[0]
         direction = gradient / torch.linalg.matrix_norm(gradient, keepdim=True).clamp(min=1e-20)
-        delta = ball.prox(delta.detach() + eps * direction)
+        left, values, right = torch.linalg.svd(delta.detach() + eps / 2 * direction, full_matrices=False)
+        delta = left * lp_project(values, 1, eps)[..., None, :] @ right
     return _into_nuclear_ball(images, delta, eps)
 
 
@@ -128,7 +129,7 @@ PEERS: dict[str, dict[str, Peer]] = {
     },
     "Square": {"AutoAttack": _autoattack_square},
     "FWnucl": {"chop": _chop_frank_wolfe},
-    "PGDnucl": {"chop": _chop_projected},
+    "PGDnucl": {"plain, on SVD": _plain_nuclear_pgd},
     "FGSM": {
         "torchattacks": _torchattacks(lambda model, eps, _: torchattacks.FGSM(model, eps)),
         "Foolbox": _foolbox(lambda _: foolbox.attacks.FGSM()),

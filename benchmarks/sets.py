@@ -72,7 +72,7 @@ def set_row(name: str, victim: Victim, count: int) -> Row:
 
         attack = tn.FWNucl(eps, 20, norm=ball)
         sides = ours(attack, model, images, labels)
-        sides |= contenders({"plain, on SVD": plain}, model, images, labels, eps, 20, sizes=[32])
+        sides |= contenders({"plain, on SVD": plain}, model, images, labels, eps, 20, 32)
         runs = race(sides, scorer(attack, images, labels))
         return Line(f"FWnucl-20, {name}", f"{victim.name}, {count}", runs, "accuracy")
 

@@ -17,7 +17,7 @@ import torch
 from benchmarks.inputs import DEVICE
 from tracenorm.attacks.network import Network
 
-MOST_ROUNDS, ENOUGH_SECONDS = 5, 4
+MOST_ROUNDS, ENOUGH_SECONDS = 5, 3
 OURS, FLOAT32 = "ours", "ours in float32"
 
 

@@ -172,14 +172,7 @@ class _Cascade:
 
     def guess(self, chosen: Tensor, steps: int) -> None:
         if (batch := self._batch(chosen)) is not None:
-            rule = random_search(batch.region.ball)
-            exact = self.search.subject.judge(batch.region.clean) if steps > 100 else None
-            run(
-                replace(batch, criterion=losses.margin, network=exact),
-                rule,
-                self._scaled(steps),
-                rule.first_guess(batch),
-            )
+            random_search(batch.region.ball).search(replace(batch, criterion=losses.margin), self._scaled(steps))
 
     def _batch(self, chosen: Tensor) -> Batch | None:
         self.runs += 1

@@ -1,6 +1,6 @@
 """DeepFool (Moosavi-Dezfooli et al. 2016): step to the nearest linearised decision boundary."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
 import torch
@@ -13,7 +13,7 @@ from tracenorm.attacks.search import Reading, Search
 from tracenorm.geometry import Ball
 from tracenorm.geometry.ball import per_image
 
-SHORTLIST = 3
+SHORTLIST = 2
 """After the first step only this many of the nearest boundaries are followed."""
 
 
@@ -42,7 +42,7 @@ class BoundaryStep(Rule):
         linear = batch.search.read(batch.rows, self.images, leads)
         normals = region.inward(self.images[:, None], linear.gradients)
         slopes = torch.linalg.vector_norm(normals.flatten(2), 2 if region.ball.name == "l2" else 1, dim=2)
-        distances = (leads(linear.logits, slice(None)).abs() / slopes).nan_to_num(torch.inf, torch.inf)
+        distances = (leads(reading.logits, slice(None)).abs() / slopes).nan_to_num(torch.inf, torch.inf)
         distances, nearest = distances.topk(min(SHORTLIST, distances.shape[1]), largest=False)
         self.classes, self.stuck = self.classes.gather(1, nearest), distances[:, 0].isinf()
         normal = normals[torch.arange(len(normals), device=normals.device), nearest[:, 0]]
@@ -70,4 +70,6 @@ class DeepFool(Attack):
 
     def search(self, search: Search) -> None:
         batch = Batch.of(search, search.open_rows(), self.criterion)
+        # The true model gives the distance to each boundary, which soon falls below a copy's rounding error.
+        batch = replace(batch, network=search.subject.judge(batch.region.clean))
         run(batch, BoundaryStep(self.overshoot, self.candidates), self.steps, batch.region.clean)

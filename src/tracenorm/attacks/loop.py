@@ -116,7 +116,7 @@ def run(batch: Batch, rule: Rule, steps: int, start: Tensor, alone: bool = False
             return
         reading = batch.read(rule.images, rule.needs_gradient and not last)
         if rule.reports:
-            margin = search.confirm(batch.rows, rule.images, reading)
+            margin = search.confirm(batch.rows, rule.images, reading, batch.network or search.network)
             search.note_leads(batch.rows, reading.logits)
             if last or not keeps_last:
                 search.keep(batch.rows, rule.images, margin)

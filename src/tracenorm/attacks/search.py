@@ -149,11 +149,11 @@ class Search:
             leads = without(logits - logit_of(logits, goals)[:, None], goals).to(self.leads)
             self.leads.scatter_reduce_(0, rows[:, None].expand_as(leads), leads.nan_to_num(-torch.inf), "amax")
 
-    def confirm(self, rows: Tensor, images: Tensor, reading: Reading) -> Tensor:
-        """Ask the true model about images that seem to fool the search's network; return the corrected margins."""
+    def confirm(self, rows: Tensor, images: Tensor, reading: Reading, network: Network) -> Tensor:
+        """Ask the true model about images that seem to fool `network`; return the corrected margins."""
         if not self.judged or (self.subject.random and self.draws < 4):
             return reading.margin
-        hopeful = ((reading.sure_margin > -self.network.error) & ~self.fooled[rows]).nonzero()[:, 0]
+        hopeful = ((reading.sure_margin > -network.error) & ~self.fooled[rows]).nonzero()[:, 0]
         if not len(hopeful):
             return reading.margin
         return reading.margin.index_put((hopeful,), self._ask(rows[hopeful], images[hopeful]))

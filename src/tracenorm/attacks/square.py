@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from bisect import bisect_left
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache
 from math import sqrt
 
@@ -18,6 +18,8 @@ from tracenorm.geometry import Ball
 from tracenorm.geometry.ball import per_image, ratio
 
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
+COARSE_STEPS = 200
+"""Later proposals gain less than bfloat16's rounding error, so the true model weighs them."""
 
 
 def window(like: Tensor, tall: Tensor | int, wide: Tensor | int, where: Tensor) -> Tensor:
@@ -35,6 +37,15 @@ class RandomSearch(Rule):
     """Keep a proposal if it raises the loss."""
 
     needs_gradient = False
+    earlier_steps = 0
+
+    def search(self, batch: Batch, steps: int) -> None:
+        search = batch.search
+        run(batch, self, min(steps, COARSE_STEPS), self.first_guess(batch))
+        if steps > COARSE_STEPS:
+            self.earlier_steps, rest = COARSE_STEPS, batch.take((~search.done[batch.rows]).nonzero()[:, 0])
+            rest = replace(rest, network=search.subject.judge(search.best), noise=rest.noise.fork("fine"))
+            run(rest, self, steps - COARSE_STEPS, search.best[rest.rows])
 
     def begin(self, batch: Batch, start: Tensor) -> None:
         self.images = self.current = batch.region.clip(start)
@@ -44,7 +55,7 @@ class RandomSearch(Rule):
         loss = batch.loss(reading.logits).to(self.loss)
         self.current = self.images.where(per_image(loss > self.loss), self.current)
         self.loss = torch.fmax(loss, self.loss)
-        self.images = self.propose(batch, step)
+        self.images = self.propose(batch, self.earlier_steps + step)
 
     @abstractmethod
     def propose(self, batch: Batch, step: int) -> Tensor:
@@ -155,7 +166,6 @@ class Square(Attack):
     restarts: int = 1
     p_init: float = 0.8
     loss: str | Loss = "margin"
-    precision: str = "float32"  # The rounding error of bfloat16 would drown the gain of a small window.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -166,5 +176,4 @@ class Square(Attack):
         for restart in range(self.restarts):
             batch = Batch.of(search, search.open_rows(), self.criterion, restart)
             if len(batch.rows):
-                rule = random_search(self.ball, self.p_init)
-                run(batch, rule, self.steps, rule.first_guess(batch))
+                random_search(self.ball, self.p_init).search(batch, self.steps)

@@ -15,7 +15,7 @@ def workspace(entity: str, project: str) -> Any:
         import wandb_workspaces.reports.v2 as panels
         from wandb_workspaces import workspaces
     except ImportError:
-        raise InputError("The dashboard needs wandb-workspaces; run: pip install 'tracenorm[dashboard]'.") from None
+        raise InputError("The dashboard needs wandb-workspaces; run: pip install wandb-workspaces.") from None
 
     def against_radius(norm: str) -> Any:
         return panels.CustomChart(

@@ -78,7 +78,7 @@ def custom(settings: Mapping[str, Any], shape: Shape, classes: int | None) -> Ne
 
 
 def from_timm(settings: Mapping[str, Any], shape: Shape, classes: int | None) -> Network:
-    with explained("timm cannot be imported", "pip install 'tracenorm[timm]'"):
+    with explained("timm cannot be imported", "pip install timm"):
         import timm
         from timm.data import ImageNetInfo, infer_imagenet_subset
     name = str(settings["name"])

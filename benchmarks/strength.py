@@ -1,0 +1,86 @@
+"""The manual's tables of attack strength. Nothing here is timed."""
+
+import argparse
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from unittest.mock import patch
+
+import torch
+from torch import Tensor, nn
+
+import tracenorm as tn
+from benchmarks.inputs import RESNET4B, RESNET18, RESNET20, SMALLCNN
+from tracenorm.attacks import outlook
+
+Lines = Iterator[list[object]]
+
+
+def percent(fooled: Tensor) -> str:
+    return f"{100 * float((~fooled).double().mean()):.1f}"
+
+
+def with_passes(result: tn.Result) -> str:
+    return f"{percent(result.success)} ({float(result.passes.double().mean()):.0f})"
+
+
+def schedules() -> Lines:
+    names = ("short", "harmonic", "line_search", "paper")
+    yield ["Model, radius", *(f"`{name}`" for name in names)]
+    for victim, eps in ((RESNET18, 1), (RESNET4B, 1), (RESNET20, 0.15), (SMALLCNN, 3)):
+        results = (tn.FWNucl(eps, 20, name)(victim.model(), *victim.images(500)) for name in names)
+        yield [f"{victim.name}, {eps}", *map(with_passes, results)]
+
+
+def giving_up() -> Lines:
+    yield ["Attack", "Model, images", "Accuracy (passes)", "Never giving up", "Images lost"]
+    for victim, count in ((RESNET18, 300), (RESNET4B, 2000), (SMALLCNN, 500)):
+        for attack in (tn.PGD(victim.linf), tn.FWNucl(3 if victim is SMALLCNN else 1)):
+            quick = attack(victim.model(), *victim.images(count))
+            with patch.object(outlook, "STEADY", 2):
+                patient = attack(victim.model(), *victim.images(count))
+            lost = int((patient.success & ~quick.success).sum())
+            yield [type(attack).__name__, f"{victim.name}, {count}", with_passes(quick), with_passes(patient), lost]
+
+
+def nuclear() -> Lines:
+    yield ["Model", "Radius", "Clean", "The paper's FWnucl-20", "`FWNucl`", "`PGDNucl`", "`Auto` (passes)"]
+    for victim, eps in ((SMALLCNN, 1), (SMALLCNN, 3), (SMALLCNN, 5), (RESNET18, 1), (RESNET4B, 1)):
+        paper = replace(tn.FWNucl(eps, 20, "paper"), loss="cross_entropy")
+        attacks = (paper, tn.FWNucl(eps), tn.PGDNucl(eps), tn.Auto(eps, norm="nuclear"))
+        *plain, auto = (attack(victim.model(), *victim.images(500)) for attack in attacks)
+        yield [victim.name, eps, percent(~auto.clean_correct), *(percent(r.success) for r in plain), with_passes(auto)]
+
+
+class Layer(nn.Module):
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.function(inputs)
+
+
+def false_defences() -> Lines:
+    from benchmarks.peers import PEERS
+
+    network, (images, labels), attack = RESNET4B.model(), RESNET4B.images(200), tn.Auto(RESNET4B.linf)
+    models = {
+        "None": network,
+        "Rounding to 8 bits": nn.Sequential(Layer(lambda x: (x * 255).round() / 255), network),
+        "Logits times 1,000": nn.Sequential(network, Layer(lambda z: 1000 * z)),
+        "Noise of 0.05 on the logits": nn.Sequential(network, Layer(lambda z: z + 0.05 * torch.randn_like(z))),
+    }
+    yield ["Defence", "torchattacks' PGD-20", "`Auto`", "Flags"]
+    for name, model in models.items():
+        torch.manual_seed(0)
+        theirs = model(PEERS["PGD"]["torchattacks"](model.eval(), images, labels, attack.eps, 20)).argmax(1) != labels
+        ours = tn.diagnose(model, images, labels, attack, attack(model, images, labels))
+        yield [name, percent(theirs), percent(ours.success), ", ".join(f"`{flag}`" for flag in ours.flags)]
+
+
+if __name__ == "__main__":
+    tables = {table.__name__.replace("_", "-"): table for table in (schedules, giving_up, nuclear, false_defences)}
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.strength", description=__doc__)
+    parser.add_argument("table", choices=tables)
+    for number, cells in enumerate(tables[parser.parse_args().table]()):
+        print("|", " | ".join(map(str, cells)), "|" + ("" if number else "\n" + "|---" * len(cells) + "|"), flush=True)
