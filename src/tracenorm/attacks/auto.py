@@ -5,7 +5,7 @@ Every choice is made per image, from margins that the attack has seen, as ratios
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from math import ceil, inf, sqrt
+from math import ceil, sqrt
 from typing import Any, ClassVar
 
 import torch
@@ -24,8 +24,6 @@ from tracenorm.geometry.ball import per_image
 
 RIVALS = 9
 RESTARTS = (
-    (inf, 60, (0.3,), False),
-    (inf, 60, (0.1,), False),
     (2.0, 60, (0.2, 0.3, 0.2), True),
     (1.0, 60, (0.3, 0.1, 0.4), False),
     (0.5, 120, (0.2, 0.3, 0.1, 0.3, 0.2), True),
@@ -88,8 +86,14 @@ class _Cascade:
             self.scout()
             before = self.gain()
             self.climb(self.everyone, 20, blurs=[0.3])
-            rugged = (self.gain() > 1.1 * before) | self.gradient_turns()
+            steadiness = self.steadiness()
+            rugged = (self.gain() > 1.1 * before) | (steadiness < 0.3)
             self.polish()
+            # A gradient also turns a little when another class takes the lead, so these must show a second peak.
+            before = self.gain()
+            for blur in (0.3, 0.1) * self.rounds(1):
+                self.climb(rugged | (steadiness < 0.55), 60, blurs=[blur])
+            rugged |= self.gain() > 1.01 * before
             self.restart(rugged)
         if not search.subject.random:  # Noise would decide which proposals a random search keeps.
             self.search_blindly(rugged)
@@ -105,13 +109,13 @@ class _Cascade:
         for _ in range(self.rounds(1)):
             self.climb(self.within(0.05), 60, self.rival(0) if self.rivals else None)
 
-    def gradient_turns(self) -> Tensor:
-        """Where the gradient at the best point has little in common with the one at the clean image."""
-        turns = ~self.everyone
+    def steadiness(self) -> Tensor:
+        """The cosine between the gradients at the clean image and at the best point."""
+        cosines = torch.ones_like(self.clean_margin)
         if (batch := self._batch(self.everyone)) is not None:
-            ends = batch.region.clean, self.search.best[batch.rows]
-            turns[batch.rows] = cosine_between(*(batch.read(images, gradient=True).gradient for images in ends)) < 0.55
-        return turns
+            ends = (batch.read(at, gradient=True).gradient for at in (batch.region.clean, self.search.best[batch.rows]))
+            cosines[batch.rows] = cosine_between(*ends).to(cosines)
+        return cosines
 
     def restart(self, rugged: Tensor) -> None:
         """A loss with many local maxima repays more tries, each on fewer and closer images."""
@@ -119,7 +123,7 @@ class _Cascade:
             for _ in range(self.rounds(1)):
                 ranks = range(len(blurs)) if aimed and self.rivals else ()
                 rivals = torch.stack([self.rival(rank % self.rivals) for rank in ranks]) if ranks else None
-                self.climb(rugged & (self.within(reach) | (reach == inf)), steps, rivals, blurs=blurs)
+                self.climb(rugged & self.within(reach), steps, rivals, blurs=blurs)
 
     def search_blindly(self, rugged: Tensor) -> None:
         """Where a few blind proposals beat the gradients, the gradients are not to be believed."""
