@@ -137,7 +137,13 @@ def attack_row(name: str, victim: Victim, count: int, *tags: str, note: str = ""
         peers = {key: peer for key, peer in PEERS[name].items() if key != "ART" or victim is SMALLCNN}
         sides = ours(attack, model, images, labels, targets=targets)
         # These drop finished images, so their batches shrink and had better start large.
-        batch = 256 if name in ("DeepFool", "Square") else best_batch(victim) if count > 16 else count
+        batch = (
+            256
+            if name in ("DeepFool", "Square")
+            else best_batch(victim)
+            if count > 1 and victim not in UNTUNED
+            else count
+        )
         sides |= contenders(peers, model, images, labels, attack.eps, setting.steps, batch)
         measure = f"median {attack.ball.name.upper()}" if attack.minimal else "accuracy"
         runs = race(sides, scorer(attack, images, labels, targets))
@@ -204,10 +210,11 @@ def full() -> Iterator[Row]:
         yield attack_row(name, RESNET18, 1)
     for count in (1000, 10_000):
         yield attack_row("PGD", RESNET4B, count)
-    yield attack_row("FWnucl", IMAGENET, 24)
-    yield attack_row("FWnucl", IMAGENET, 24, note=", full strength", early_stop=False)
+    yield attack_row("FWnucl", RESNET20, 100, note=", full strength", early_stop=False)
+    yield attack_row("FWnucl", IMAGENET, 16)
+    yield attack_row("FWnucl", IMAGENET, 16, note=", full strength", early_stop=False)
     for victim in UNTUNED:
-        yield attack_row("PGD", victim, 4 if victim.data == "photos" else 16, note=", full strength", early_stop=False)
+        yield attack_row("PGD", victim, 4 if victim.data == "photos" else 8, note=", full strength", early_stop=False)
     for victim, linf, l2 in ((RESNET18, 30, 20), (RESNET4B, 200, 200), (SMALLCNN, 100, 50)):
         yield auto_row(victim, "linf", linf)
         yield auto_row(victim, "l2", l2)

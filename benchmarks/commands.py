@@ -1,16 +1,18 @@
 """Whole commands, from start to exit."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import tracenorm as tn
 from benchmarks import inputs
-from benchmarks.inputs import RESNET18, Victim
-from benchmarks.timing import OURS, Line, Row, Run, seconds_of
+from benchmarks.inputs import RESNET4B, RESNET18, Victim
+from benchmarks.timing import OURS, Line, Row, Run, clock, seconds_of
 from tracenorm.results import read_results
 
 BIN = Path(sys.executable).parent
@@ -19,35 +21,57 @@ import sys, torchattacks
 from benchmarks.inputs import RESNET18
 model, (images, labels) = RESNET18.model(), RESNET18.images(int(sys.argv[1]))
 attack, right = torchattacks.PGD(model, 8 / 255, 2 / 255, 20), 0
-for x, y in zip(images.split(32), labels.split(32)):
+for x, y in zip(images.split(64), labels.split(64)):
     right += int(((model(x).argmax(1) == y) & (model(attack(x, y)).argmax(1) == y)).sum())
 print(100 * right / len(labels))
 """
 
 
-def _output(*command: object) -> str:
-    return subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True).stdout
+def _run(*command: object) -> tuple[Run, str]:
+    """The command's time and whole peak memory, and what it printed."""
+    began = clock()
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
+        printed = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{command} failed.")
+    return Run(clock() - began, usage.ru_maxrss / 2**10), printed
+
+
+def _pgd(victim: Victim, count: int) -> tuple[object, ...]:
+    model = ("model=custom", "model.factory=benchmarks.inputs.reference", f"+model.args.name={victim.source}")
+    data = ("data=cifar10", f"data.path={inputs.unpacked() / 'cifar10.npz'}", f"samples={count}", "subset=first")
+    return BIN / "tracenorm-attack", *model, *data, "attack=pgd", f"attack.eps={victim.linf}"
 
 
 def _attack_command(victim: Victim, count: int, folder: str) -> Run:
-    model = ("model=custom", "model.factory=benchmarks.inputs.reference", f"+model.args.name={victim.source}")
-    data = ("data=cifar10", f"data.path={inputs.unpacked() / 'cifar10.npz'}", f"samples={count}", "subset=first")
-    seconds = seconds_of(
-        partial(_output, BIN / "tracenorm-attack", *model, *data, "attack=pgd", f"hydra.run.dir={folder}")
-    )
+    run, _ = _run(*_pgd(victim, count), f"hydra.run.dir={folder}")
     (row,) = read_results(folder)
-    return Run(seconds, strength=100 * row.robust_accuracy, passes=row.mean_passes)
+    return replace(run, strength=100 * row.robust_accuracy, passes=row.mean_passes)
 
 
-def attack_row(count: int) -> Row:
+def attack_row(victim: Victim, count: int) -> Row:
     def run() -> Line:
         with TemporaryDirectory() as folder:
-            runs, printed = {OURS: _attack_command(RESNET18, count, folder)}, []
-        seconds = seconds_of(lambda: printed.append(_output(sys.executable, "-c", PEER_SCRIPT, count)))
-        runs["torchattacks script"] = Run(seconds, strength=float(printed[0]))
-        return Line("`tracenorm-attack attack=pgd`", f"{RESNET18.name}, {count}", runs, "accuracy")
+            runs = {OURS: _attack_command(victim, count, folder)}
+        if victim is RESNET18:
+            script, printed = _run(sys.executable, "-c", PEER_SCRIPT, count)
+            runs["torchattacks script (64)"] = replace(script, strength=float(printed))
+        return Line("`tracenorm-attack attack=pgd`", f"{victim.name}, {count}", runs, "accuracy")
 
-    return f"Command attack {count}", run
+    return f"Command attack {victim.name} {count}", run
+
+
+def sweep_row(count: int) -> Row:
+    def run() -> Line:
+        program, *grid = (*_pgd(RESNET4B, count), "attack.early_stop=false", "seed=range(12)", "threads=1")
+        runs = {}
+        for side, launcher in ((OURS, "joblib"), ("in sequence", "basic")):
+            with TemporaryDirectory() as folder:
+                runs[side] = _run(program, "-m", *grid, f"hydra/launcher={launcher}", f"hydra.sweep.dir={folder}")[0]
+        return Line("12 cells under joblib, a core each", f"{RESNET4B.name}, {count}", runs)
+
+    return "Command sweep", run
 
 
 def overhead_row(count: int) -> Row:
@@ -66,8 +90,8 @@ def alone_row(program: str, *arguments: str) -> Row:
             if program == "report":
                 _attack_command(RESNET18, 16, folder)
             words = [word.replace("FOLDER", folder) for word in arguments]
-            seconds = seconds_of(partial(_output, BIN / f"tracenorm-{program}", *words))
-        return Line(f"`tracenorm-{program} {' '.join(arguments)}`", "", {OURS: Run(seconds)})
+            runs = {OURS: _run(BIN / f"tracenorm-{program}", *words)[0]}
+        return Line(f"`tracenorm-{program} {' '.join(arguments)}`", "", runs)
 
     return f"Command {program} {arguments[0]}", run
 
@@ -81,5 +105,8 @@ def full() -> Iterator[Row]:
     yield alone_row("attack", "--cfg", "job")
     yield alone_row("report", "FOLDER")
     yield alone_row("train", "trainer.max_epochs=1", "hydra.run.dir=FOLDER")
-    yield attack_row(500)
-    yield overhead_row(7000)
+    yield attack_row(RESNET18, 500)
+    for count in (1000, 10_000):
+        yield attack_row(RESNET4B, count)
+    yield sweep_row(2000)
+    yield overhead_row(6000)

@@ -183,7 +183,7 @@ def quick() -> Iterator[Row]:
 def full() -> Iterator[Row]:
     yield from quick()
     yield epoch_row()
-    for name, steps in (("Standard", 12), ("ME-Net", 12), ("N-FGSM", 8), ("TRADES", 3), ("Nuclear", 3), ("Union", 3)):
+    for name, steps in (("Standard", 10), ("ME-Net", 10), ("N-FGSM", 6), ("TRADES", 2), ("Nuclear", 2), ("Union", 2)):
         yield steps_row(name, 16, steps)
     yield augmentation_row()
     yield folder_row()

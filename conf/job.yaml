@@ -26,6 +26,10 @@ hydra:
         formatter: plain
       file:
         delay: true
+    loggers: # they announce every request of a download
+      httpx: {level: WARNING}
+      httpx2: {level: WARNING}
+      timm: {level: WARNING}
   help:
     app_name: tracenorm-${hydra.job.name}
     template: |

@@ -164,7 +164,7 @@ def test_an_image_outside_the_class_folders_is_named(tmp_path):
         "Labels of my images\n\nid\tlabel\timage\n1\t2.0\tA.PNG\n2\t00\tb e\u0301.png",
         'sep=,\n,"class","path"\n0,"2","C:\\pictures\\a.png"\n1,"0","./b é.png"\n',
         "a,2\nb é,0\n",
-        "file,label\na.png,2.000000000000000000e+00\nb é.png,0.00E+00\n",
+        "file,label\na.png,2.000000000000000000e+00\nb é.png,0E+00\n",
     ],
 )
 def test_labels_files_as_people_save_them(tmp_path, text):

@@ -118,7 +118,7 @@ def _refuse_near_twins(written: Written) -> None:
 
 def _number(name: str) -> int | None:
     """Tables hold 17 as 17.0, 17,00 or 1.70e+01 too. Three decimals could be thousands, so they make no number."""
-    if not re.fullmatch(r"[+-]?\d{1,18}([.,](0{1,2}|0{4,}|\d{1,20}[eE]\+\d\d))?", name):
+    if not re.fullmatch(r"[+-]?\d{1,18}([.,](0{1,2}|0{4,})|([.,]\d{1,20})?[eE]\+\d\d)?", name):
         return None
     number = Decimal(name.replace(",", "."))
     # 1.23e+03 may be a rounded 1234.
