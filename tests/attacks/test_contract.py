@@ -256,3 +256,18 @@ def test_on_a_gpu(attack):
     model, images, labels = problem()
     result = attack(model.cuda(), images, labels)
     assert torch.equal(result.success, model(result.images.cuda()).argmax(1).cpu() != labels)
+
+
+def test_the_late_steps_of_square_do_not_depend_on_the_other_images():
+    model, images, labels = problem(count=12, dtype=torch.float64)
+    attack = tn.Square(0.05, 230, p_init=0.1)
+    whole = attack(model, images, labels)
+    assert 0 < (whole.first_success_step > 0).sum() < 11
+    for row in (~whole.success).nonzero()[:2]:
+        assert torch.equal(attack(model, images[row], labels[row], indices=row).images, whole.images[row])
+
+
+def test_auto_perturbs_towards_soft_labels():
+    model, images, _ = problem()
+    soft = model(images.clone()).softmax(1)
+    assert (tn.Auto(0.1, loss="cross_entropy", effort=0.1).perturb(model, images, soft) - images).abs().max() > 0.09

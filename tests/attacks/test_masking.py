@@ -78,6 +78,21 @@ def test_a_gradient_that_cannot_be_restored_is_not_trusted(honest):
     assert auto.success.sum() > 2 * plain.success.sum()
 
 
+def test_auto_searches_blindly_where_every_gradient_is_zero(honest):
+    model, images, labels = honest
+    flat = Wrapped(model, after=lambda logits: logits.detach() + 0 * logits)
+    truth, found = (tn.Auto(0.02, effort=0.2)(net, images, labels) for net in (model, flat))
+    assert (found.flags, found.trusted) == (("zero_gradients",), False)
+    assert found.success.sum() >= 0.9 * truth.success.sum()
+
+
+def test_diagnose_takes_what_a_call_takes(honest):
+    model, images, labels = honest
+    attack = tn.PGD(0.01)
+    result = attack(model, images, labels.tolist(), targets=3)
+    assert tn.diagnose(model, images, labels.tolist(), attack, result, targets=3).trusted
+
+
 def test_misleading_gradients_are_flagged(honest):
     model, images, labels = honest
     result = evaluate(tn.PGD(0.1), Wrapped(model, lambda x: Backward.apply(x, torch.neg)), images, labels)

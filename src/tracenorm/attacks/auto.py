@@ -95,7 +95,8 @@ class _Cascade:
                 self.climb(rugged | (steadiness < 0.55), 60, blurs=[blur])
             rugged |= self.gain() > 1.01 * before
             self.restart(rugged)
-        if not search.subject.random:  # Noise would decide which proposals a random search keeps.
+        # Noise would decide which proposals a random search keeps, and in training nothing has checked for noise.
+        if not search.subject.random and (search.judged or not search.gradients_work):
             self.search_blindly(rugged)
 
     def scout(self) -> None:
@@ -129,8 +130,9 @@ class _Cascade:
         """Where a few blind proposals beat the gradients, the gradients are not to be believed."""
         search, survivors, before = self.search, ~self.search.fooled & ~self.search.done, self.gain()
         self.guess(self.everyone, 10)
-        misled = survivors & (self.gain() > 1.05 * before) if search.gradients_work else self.everyone
-        if search.gradients_work and int(misled.sum()) >= max(3, int(survivors.sum()) / 4):
+        blocked = search.subject.blocks_gradients
+        misled = self.everyone if blocked else survivors & (self.gain() > 1.05 * before)
+        if not blocked and int(misled.sum()) >= max(3, int(survivors.sum()) / 4):
             search.flags.add("gradient_free_wins")
         self.guess(misled, self.rounds(5000))
         self.guess(rugged & ~misled & self.within(0.1), self.rounds(500))

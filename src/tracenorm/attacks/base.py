@@ -165,12 +165,14 @@ class Attack(ABC):
             task = replace(task, references=labels.detach()) if soft else task
             if self.eps == 0 or not len(images):
                 return task.images
-            eps = inf if self.minimal else self.eps
+            if self.allowed is not None and self.allowed.ndim == 4 and len(self.allowed) not in (1, len(images)):
+                raise InputError(f"The mask is for {len(self.allowed)} images; give one for all, or one for each here.")
+            eps, task = inf if self.minimal else self.eps, task.take(slice(None), subject.device(images))
             search = self._new_search(subject, task, eps, int(torch.randint(2**31, ())), judged=self.minimal)
             self.search(search)
             found = torch.where(search.done.view(-1, 1, 1, 1), search.proof, search.best)
             region = replace(search.region, eps=inf if self.eps is None else self.eps)
-            return region.shrink(found).clamp_(0, 1).to(images.dtype)
+            return region.shrink(found).clamp_(0, 1).to(images)
 
     def _new_search(self, subject: Subject, task: Task, eps: float, seed: int, judged: bool = True) -> Search:
         region = Region.around(task.images, task.indices, self.ball, eps, self.allowed)
@@ -218,12 +220,11 @@ class Attack(ABC):
         steps = outcome["first_success_step"].masked_fill(known.first_success_step == 0, 0)
         outcome["first_success_step"] = steps.masked_fill(~outcome["success"], -1)
         flags |= subject.flags
-        blocked = bool(flags & {"zero_gradients", "missing_gradients"}) and "bpda" not in flags
         network = search.network
         return Result(
             **outcome,
             flags=tuple(sorted(flags)),
-            trusted=not blocked and not flags & {"single_draw", "nan_gradients", "gradient_free_wins"},
+            trusted=not subject.blocks_gradients and not flags & {"single_draw", "nan_gradients", "gradient_free_wins"},
             settings={
                 "precision": network.precision,
                 "chunk": network.chunk,

@@ -11,6 +11,7 @@ from tracenorm.attacks.gradient import FGM, PGD
 from tracenorm.attacks.result import Result
 from tracenorm.attacks.square import Square
 from tracenorm.attacks.subject import Subject
+from tracenorm.attacks.task import checked_task
 
 SAMPLE = 16
 ALARM = 0.25
@@ -20,11 +21,11 @@ ALARM = 0.25
 def diagnose(
     model: nn.Module | Subject,
     images: Tensor,
-    labels: Tensor,
+    labels: Any,
     attack: Attack | BlindSpot,
     result: Result,
-    targets: Tensor | None = None,
-    indices: Tensor | None = None,
+    targets: Any = None,
+    indices: Any = None,
 ) -> Result:
     """The result with more flags, if a weaker attack beats it or gradients fail at an unbounded radius."""
     if isinstance(attack, BlindSpot):
@@ -35,10 +36,10 @@ def diagnose(
     rows = (standing & result.clean_correct).nonzero()[: max(4, min(SAMPLE, 2**16 // images.shape[2:].numel())), 0]
     if attack.eps == 0 or not len(rows):
         return result
-    places = rows if indices is None else indices[rows.to(indices.device)]
+    task = checked_task(images, labels, targets, indices).take(rows)
 
     def share_fooled(probe: Attack) -> float:
-        found = probe(subject, images[rows], labels[rows], None if targets is None else targets[rows], places)
+        found = probe(subject, task.images, task.labels, task.goals if task.targeted else None, task.indices)
         fooled = found.score > 0.7 if subject.random else found.success
         return float(fooled.sum()) / max(len(rows), 1 / ALARM + 1)
 

@@ -47,11 +47,12 @@ class Batch:
         return replace(self, rows=self.rows[kept], region=region, noise=noise, rivals=rivals)
 
     def loss(self, logits: Tensor, place: slice = slice(None)) -> Tensor:
-        goals = self.search.task.references[self.rows[place]]
+        task, needs_classes = self.search.task, self.rivals is not None or self.criterion is losses.margin
+        goals = (task.goals if needs_classes else task.references)[self.rows[place]]
         if self.rivals is not None:
             return losses.logit_of(logits, self.rivals[place]) - losses.logit_of(logits, goals)
         values = self.criterion(logits, goals)
-        return -values if self.search.task.targeted else values
+        return -values if task.targeted else values
 
     def read(self, images: Tensor, gradient: bool = False) -> Reading:
         objective = (lambda logits, place: self.loss(logits, place).reshape(-1, 1)) if gradient else None

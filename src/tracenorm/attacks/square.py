@@ -40,12 +40,12 @@ class RandomSearch(Rule):
     earlier_steps = 0
 
     def search(self, batch: Batch, steps: int) -> None:
-        search = batch.search
+        later = replace(batch, network=batch.search.subject.judge(batch.region.clean), noise=batch.noise.fork("fine"))
+        self.places = torch.arange(len(batch.rows), device=batch.rows.device)
         run(batch, self, min(steps, COARSE_STEPS), self.first_guess(batch))
         if steps > COARSE_STEPS:
-            self.earlier_steps, rest = COARSE_STEPS, batch.take((~search.done[batch.rows]).nonzero()[:, 0])
-            rest = replace(rest, network=search.subject.judge(search.best), noise=rest.noise.fork("fine"))
-            run(rest, self, steps - COARSE_STEPS, search.best[rest.rows])
+            self.earlier_steps = COARSE_STEPS
+            run(later.take(self.places), self, steps - COARSE_STEPS, self.current)
 
     def begin(self, batch: Batch, start: Tensor) -> None:
         self.images = self.current = batch.region.clip(start)

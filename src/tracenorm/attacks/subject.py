@@ -38,6 +38,11 @@ class Subject:
     def of(model: "nn.Module | Subject") -> "Subject":
         return model if isinstance(model, Subject) else Subject(model)
 
+    @property
+    def blocks_gradients(self) -> bool:
+        """Whether its gradients were found zero or missing, with no way round."""
+        return bool(self.flags & {"zero_gradients", "missing_gradients"}) and "bpda" not in self.flags
+
     def device(self, images: Tensor) -> torch.device:
         return (images if self._weight is None else self._weight).device
 
@@ -86,7 +91,8 @@ class Subject:
             self.random = _differ(first, judge.logits(sample))
             if next_draws(device) != untouched or owns_generator(self.model):
                 # It draws numbers, but they may change the output only rarely.
-                sample, first = images[: judge.chunk], logits[: judge.chunk]
+                sample = images[: judge.chunk]
+                first = judge.logits(sample)
                 self.random = self.random or any(
                     _differ(first, judge.logits(sample)) for _ in range(2 + 256 // len(sample))
                 )

@@ -43,7 +43,7 @@ class BlockBall(Ball):
     def oracle(self, direction: Tensor) -> Tensor:
         blocks = self.split(direction)
         gains, vertices = top_singular_pair(blocks) if self.p == 1 else self._full_vertices(blocks)
-        if self.r != inf or self._weights is not None:
+        if self.r != inf or self._weights is not None or self._allowed is not None:
             if self._allowed is not None:
                 gains = gains * self._allowed
             # The paper picks the group by nuclear norm, but the dual norm is what the vertex gains.
