@@ -26,7 +26,8 @@ hydra:
         formatter: plain
       file:
         delay: true
-    loggers: # they announce every request of a download
+    loggers: # they announce every request of a download, or every table of a font
+      fontTools: {level: WARNING}
       httpx: {level: WARNING}
       httpx2: {level: WARNING}
       timm: {level: WARNING}
