@@ -1,6 +1,5 @@
 """Whole commands, from start to exit."""
 
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -12,10 +11,17 @@ from tempfile import TemporaryDirectory
 import tracenorm as tn
 from benchmarks import inputs
 from benchmarks.inputs import RESNET4B, RESNET18, Victim
-from benchmarks.timing import OURS, Line, Row, Run, clock, seconds_of
+from benchmarks.timing import OURS, Line, Row, Run, seconds_of
 from tracenorm.results import read_results
 
 BIN = Path(sys.executable).parent
+# A child's peak memory starts at its parent's, so a small process stands between.
+LAUNCHER = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+print("", time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 PEER_SCRIPT = """
 import sys, torchattacks
 from benchmarks.inputs import RESNET18
@@ -29,13 +35,9 @@ print(100 * right / len(labels))
 
 def _run(*command: object) -> tuple[Run, str]:
     """The command's time and whole peak memory, and what it printed."""
-    began = clock()
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
-        printed = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{command} failed.")
-    return Run(clock() - began, usage.ru_maxrss / 2**10), printed
+    words = [sys.executable, "-c", LAUNCHER, *map(str, command)]
+    *printed, seconds, kilobytes = subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout.split()
+    return Run(float(seconds), int(kilobytes) / 2**10), " ".join(printed)
 
 
 def _pgd(victim: Victim, count: int) -> tuple[object, ...]:

@@ -31,7 +31,7 @@ def as_markdown(line: Line) -> str:
     ratio, float32 = ("" if (r := line.ratio(side)) is None else f"{r:.{1 + (r < 1)}f}" for side in (OURS, FLOAT32))
     cells = (
         *(line.work, line.inputs, line.peer or "", f"{peer.seconds:.3g}" if peer else "", f"{ours.seconds:.3g}"),
-        *(ratio and f"**{ratio}**", float32, f"{line.measure} {both('strength', '.4g')}".strip()),
+        *(ratio and f"**{ratio}**", float32, line.measure and f"{line.measure} {both('strength', '.4g')}"),
         *(both("passes", ".0f"), both("megabytes", ".0f"), f"{ours.model_share:.0%}" if ours.model_share else ""),
     )
     return f"| {' | '.join(cells)} |"

@@ -81,7 +81,7 @@ class Subject:
         self._examined = True
         judge, device = self.judge(images), images.device
         # Both looks are at one batch size, since rounding errors differ between sizes.
-        sample, first = images[: min(judge.chunk, 4)], logits
+        sample, first = _few(images[: judge.chunk], 4), logits
         if len(logits) > len(sample):
             with seeded(device, "first look"):
                 first = judge.logits(sample)
@@ -119,7 +119,7 @@ class Subject:
         for choice in ("bfloat16", "float32")[not halve :]:
             key = (images.shape[1:], choice)
             if key not in self._networks:
-                self._networks[key] = self._checked_copy(judge, images[:8], choice)
+                self._networks[key] = self._checked_copy(judge, _few(images, 8), choice)
             if (network := self._networks[key]) is not None:
                 return network
         return judge
@@ -153,6 +153,11 @@ class Subject:
                 self._bridge = bridge
                 return bridge
         return None if fault == "missing_gradients" else judge
+
+
+def _few(images: Tensor, most: int) -> Tensor:
+    """Enough images for a check, and only two where each is costly."""
+    return images[: most if images.shape[2:].numel() <= 64 * 64 else 2]
 
 
 def _differ(first: Tensor, second: Tensor) -> bool:
