@@ -176,8 +176,10 @@ class Attack(ABC):
 
     def _new_search(self, subject: Subject, task: Task, eps: float, seed: int, judged: bool = True) -> Search:
         region = Region.around(task.images, task.indices, self.ball, eps, self.allowed)
-        # A single step gains little from bfloat16, and has no later step to correct it.
-        precision = "float32" if self.precision == "auto" and self.planned_steps == 1 else self.precision
+        # A single step, or steps too short to cross the ball, leave none over to correct bfloat16's errors.
+        size = getattr(self, "step_size", None) if judged and not self.minimal else None
+        exact = self.planned_steps == 1 or (size is not None and size * getattr(self, "steps", 1) < 2 * eps)
+        precision = "float32" if self.precision == "auto" and exact else self.precision
         network = subject.searcher(task.images, precision, self.planned_steps)
         draws = (self.draws or DEFAULT_DRAWS) if subject.random else 1 if judged else self.draws or 1
         noise, stops = Noise(task.indices).fork(seed), self.early_stop or self.minimal
