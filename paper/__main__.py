@@ -10,7 +10,7 @@ from paper import plan, tables
 from tracenorm.cli import attack, train
 from tracenorm.report import write_report
 
-_MEMBERS = ("fwnucl", "pgd", "pgdnucl", "random_start", "fwnucl_10", "fwnucl_50", "fwnucl_100", "carlini_wagner")
+_MEMBERS = ("fwnucl", "pgd", *plan.APPENDIX_ATTACKS)
 
 
 def one_batch(job: plan.Job) -> list[str]:

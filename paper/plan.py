@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 DEFENSES = ("standard", "madry", "menet")
+APPENDIX_ATTACKS = ("random_start", "fwnucl_10", "fwnucl_50", "fwnucl_100", "pgdnucl", "carlini_wagner")
 AUTO_ALONE = (
     *(f"attack.members.{name}=null" for name in ("fwnucl", "pgd", "fgsm")),
     "attack.members.auto_nuclear.eps=[1,3,5]",
@@ -84,6 +85,6 @@ def jobs(size: Size, top: Path, data: Mapping[str, Sequence[str]]) -> Iterator[J
     yield Job("attack", "transfer/cifar10", [sources, *transfer, f"samples={size.samples['cifar10']}"])
     photos = [*data["imagenet"], "subset=correct", f"samples={size.samples['imagenet']}"]
     yield Job("attack", "transfer/imagenet", [checkpoints(*size.imagenet_models), *transfer, *photos])
-    others = ("random_start", "fwnucl_10", "fwnucl_50", "fwnucl_100", "pgdnucl", "carlini_wagner")
-    suite = ["experiment=paper", "attack.members.fwnucl.eps=[1,5,10]", *(f"attack.members.{m}=null" for m in others)]
+    dropped = [f"attack.members.{name}=null" for name in APPENDIX_ATTACKS]
+    suite = ["experiment=paper", "attack.members.fwnucl.eps=[1,5,10]", *dropped]
     yield Job("attack", "paper/imagenet", [checkpoints(size.imagenet_models[0]), *suite, *photos])
