@@ -147,7 +147,7 @@ def test_draws_follow_the_seed_and_the_index(attack):
     model, images, labels = problem(dtype=torch.float64)
     whole = attack(model, images, labels)
     part = attack(model, images[3:], labels[3:], indices=torch.arange(3, 6))
-    assert torch.allclose(whole.images[3:], part.images, atol=1e-4)  # the slack that rounding into the ball may need
+    assert torch.allclose(whole.images[3:], part.images, atol=1e-6)
     assert torch.equal(whole.passes[3:], part.passes)
 
 
