@@ -9,5 +9,6 @@ _target_: tracenorm.attacks.PGDNucl
 steps: null
 step_size: null
 momentum: null
+smoothing: null
 restarts: null
 start: null

@@ -43,3 +43,54 @@ def test_the_copy_of_a_network_has_its_logits_and_gradients(name):
     found, (truth, (gradient,)) = outputs_and_gradient(copy, images), outputs_and_gradient(model, images)
     torch.testing.assert_close(found[0], truth, rtol=1e-4, atol=1e-4)
     assert (found[1][0] - gradient).norm() < 0.02 * gradient.norm()
+
+
+def batch_norms_run(forward, images):
+    with torch.profiler.profile() as profile:
+        forward(images)
+    return sum(event.count for event in profile.key_averages() if event.key == "aten::batch_norm")
+
+
+class NormThenTanh(nn.BatchNorm2d):
+    def forward(self, features):
+        return super().forward(features).tanh()
+
+
+class Shortcut(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4)
+
+    def forward(self, features):
+        features = self.conv(features)
+        return torch.cat([features, self.norm(features)], 1)
+
+
+def test_batch_norm_inside_another_layer_is_folded_unless_its_input_has_a_second_reader():
+    torch.manual_seed(0)
+    model, images = nn.Sequential(nn.Conv2d(3, 4, 3), NormThenTanh(4), Shortcut()), torch.rand(4, 3, 8, 8)
+    model(images)
+    with torch.no_grad():
+        copy, _ = fast_copy(model.eval(), images, bfloat16=False)
+    assert (batch_norms_run(model, images), batch_norms_run(copy, images)) == (2, 1)
+    torch.testing.assert_close(outputs_and_gradient(copy, images), outputs_and_gradient(model, images))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"scale": 3.0}, {"is_causal": True}, {"attn_mask": torch.eye(6, dtype=torch.bool)}]
+)
+def test_the_copy_attends_as_the_model_does(options):
+    class Attention(nn.Module):
+        def forward(self, images):
+            return nn.functional.scaled_dot_product_attention(images, 2 * images.flip(2), images.sin(), **options)
+
+    images = torch.rand(2, 3, 6, 5)
+    copy, _ = fast_copy(Attention(), images, bfloat16=False)
+    torch.testing.assert_close(outputs_and_gradient(copy, images), outputs_and_gradient(Attention(), images))
+
+
+def test_making_the_copy_leaves_the_models_layers_in_their_order():
+    model = ARCHITECTURES["lenet"]((1, 8, 8), 3).eval()
+    layers = list(model.modules())
+    fast_copy(model, torch.rand(2, 1, 8, 8), bfloat16=False)
+    assert list(model.modules()) == layers

@@ -17,10 +17,10 @@ from tracenorm.attacks.frank_wolfe import FrankWolfeStep
 from tracenorm.attacks.gradient import ProjectedStep, VertexStep
 from tracenorm.attacks.loop import Batch, Rule, run
 from tracenorm.attacks.outlook import cosine_between
-from tracenorm.attacks.search import Reading, Search
+from tracenorm.attacks.search import Search
+from tracenorm.attacks.smoothing import Smoothed
 from tracenorm.attacks.square import random_search
 from tracenorm.geometry import LpBall
-from tracenorm.geometry.ball import per_image
 
 RIVALS = 9
 RESTARTS = (
@@ -31,38 +31,6 @@ RESTARTS = (
     (0.2, 120, (0.3, 0.1, 0.2, 0.3, 0.4, 0.2), False),
 )
 """For each round: how close an image must be, the steps, each run's noise, and whether each run aims at one class."""
-
-
-@dataclass
-class Smoothed(Rule):
-    """Another rule, with its gradients taken at noisy copies of the iterate; the noise fades out over 70% of the run.
-
-    A model that thresholds its input is flat around the clean image. Noise lifts pixels over the threshold, so that
-    the gradient shows which large changes would pay.
-    """
-
-    rule: Rule
-    deviation: Tensor
-    """At the start, for each image, in pixel units."""
-
-    def begin(self, batch: Batch, start: Tensor) -> None:
-        self.rule.begin(batch, start)
-        self._blur(batch, 0)
-
-    def step(self, batch: Batch, reading: Reading, step: int, steps: int) -> None:
-        self.rule.step(batch, reading, step, steps)
-        self._blur(batch, (step + 1) / steps)
-
-    def take(self, kept: Tensor) -> None:
-        super().take(kept)
-        self.rule.take(kept)
-
-    def _blur(self, batch: Batch, progress: float) -> None:
-        self.images, share = self.rule.images, 1 - progress / 0.7
-        self.reports = share <= 0
-        if not self.reports:
-            noise = batch.noise.normal(*self.images.shape[1:])
-            self.images = batch.region.clip(self.images.addcmul(per_image(self.deviation), noise, value=share))
 
 
 class _Cascade:

@@ -27,7 +27,10 @@ DEFAULT_DRAWS = 8
 BLOCK_VALUES = 2**22
 """A search holds the state of this many pixel values at once, so memory does not grow with the call."""
 _COUNTS = ("steps", "restarts", "draws", "search_steps", "candidates")
-_AMOUNTS = ("eps", "step_size", "momentum", "overshoot", "confidence", "initial_const", "lipschitz", "effort")
+_AMOUNTS = (
+    *("eps", "step_size", "momentum", "smoothing"),
+    *("overshoot", "confidence", "initial_const", "lipschitz", "effort"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +101,11 @@ class Attack(ABC):
         return getattr(self, "steps", 1) * getattr(self, "restarts", 1)
 
     @property
+    def longest_path(self) -> float:
+        """How far one run can move, if its steps have a fixed size."""
+        return inf
+
+    @property
     def keeps_last(self) -> bool:
         """Whether the published algorithm returns its last iterate, whatever came before."""
         return False
@@ -164,7 +172,7 @@ class Attack(ABC):
             task = checked_task(images, labels.argmax(1) if soft else labels, targets, None)
             task = replace(task, references=labels.detach()) if soft else task
             if self.eps == 0 or not len(images):
-                return task.images
+                return task.images.clone()
             if self.allowed is not None and self.allowed.ndim == 4 and len(self.allowed) not in (1, len(images)):
                 raise InputError(f"The mask is for {len(self.allowed)} images; give one for all, or one for each here.")
             eps, task = inf if self.minimal else self.eps, task.take(slice(None), subject.device(images))
@@ -177,8 +185,7 @@ class Attack(ABC):
     def _new_search(self, subject: Subject, task: Task, eps: float, seed: int, judged: bool = True) -> Search:
         region = Region.around(task.images, task.indices, self.ball, eps, self.allowed)
         # A single step, or steps too short to cross the ball, leave none over to correct bfloat16's errors.
-        size = getattr(self, "step_size", None) if judged and not self.minimal else None
-        exact = self.planned_steps == 1 or (size is not None and size * getattr(self, "steps", 1) < 2 * eps)
+        exact = self.planned_steps == 1 or (judged and self.longest_path < 2 * eps)
         precision = "float32" if self.precision == "auto" and exact else self.precision
         network = subject.searcher(task.images, precision, self.planned_steps)
         draws = (self.draws or DEFAULT_DRAWS) if subject.random else 1 if judged else self.draws or 1

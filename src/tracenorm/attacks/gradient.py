@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass
-from math import cos, pi
+from math import cos, inf, pi
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from tracenorm.attacks.base import Attack
 from tracenorm.attacks.loop import Batch, Rule, run
 from tracenorm.attacks.region import Region
 from tracenorm.attacks.search import Reading, Search
+from tracenorm.attacks.smoothing import Smoothed
 from tracenorm.errors import InputError
 from tracenorm.geometry import Ball, LpBall
 from tracenorm.geometry.ball import ratio
@@ -124,20 +125,31 @@ class FGM(FGSM):
 class PGD(Restarted):
     """Projected gradient ascent from a random start (Madry et al. 2018).
 
-    Without a `step_size`, the step falls on a cosine from twice the radius.
+    Without a `step_size`, the step falls on a cosine from twice the radius. `smoothing` is the deviation of the
+    noise under which the first gradients are taken.
     """
 
     step_size: Any = None
     _: KW_ONLY
     momentum: float = 0.0
+    smoothing: float = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_projection(self)
 
+    @property
+    def longest_path(self) -> float:
+        return inf if self.step_size is None else self.step_size * self.steps
+
     def rule(self, eps: float) -> Rule:
         size = 2 * eps if self.step_size is None else self.step_size
-        return ProjectedStep(size, self.step_size is None, self.momentum, box_aware=self.ball.name != "linf")
+        rule = ProjectedStep(size, self.step_size is None, self.momentum, box_aware=self.ball.name != "linf")
+        return Smoothed(rule, self.smoothing) if self.smoothing else rule
+
+    def describe(self) -> dict[str, Any]:
+        # Stored results are matched by their settings, and name smoothing only where it was used.
+        return {name: value for name, value in super().describe().items() if name != "smoothing" or value}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -159,6 +171,10 @@ class IFGSM(Attack):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_projection(self)
+
+    @property
+    def longest_path(self) -> float:
+        return inf if self.step_size is None else self.step_size * self.steps
 
     @property
     def keeps_last(self) -> bool:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, prod
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tracenorm.errors import InputError
 
@@ -14,13 +14,20 @@ Objective = Callable[[Tensor, slice], Tensor]
 """From a chunk's logits and its place in the batch to (n, K) values, each of which gets its own gradient."""
 
 
-def chunk_size(images: Tensor, widest: int = 0) -> int:
+def chunk_size(images: Tensor, widest: int) -> int:
     """On a CPU, few enough that the `widest` activation stays in the cache; elsewhere, enough to fill the device."""
     pixels = images.shape[2:].numel()
     if not images.is_cpu:
         return max(16, min(1024, 2**22 // pixels))
-    fitting = min(256, 5 * 2**19 // max(widest or 40 * pixels, pixels))
+    fitting = min(256, 5 * 2**19 // max(widest, pixels))
     return max(4, fitting - fitting % (16 if fitting > 32 else 4))
+
+
+def guessed_width(model: nn.Module, images: Tensor) -> int:
+    """Without a pass, from the first convolution; doubled, since a chunk of float32 has twice the bytes."""
+    pixels = images.shape[2:].numel()
+    first = next((layer for layer in model.modules() if isinstance(layer, nn.Conv2d)), None)
+    return pixels * (40 if first is None else max(10, 2 * first.out_channels // prod(first.stride)))
 
 
 @dataclass

@@ -9,11 +9,13 @@ from torch import Tensor, nn
 from tracenorm.attacks.bridge import bridges
 from tracenorm.attacks.fast_copy import fast_copy, native_bfloat16
 from tracenorm.attacks.isolation import evaluating, next_draws, owns_generator, seeded
-from tracenorm.attacks.network import Network, Objective, chunk_size
+from tracenorm.attacks.network import Network, Objective, chunk_size, guessed_width
 from tracenorm.errors import InputError
 
 COPY_WORTH = 200_000
 """Pixels times planned steps from which a fast copy repays its making."""
+SMALL_BATCH = 2**22
+"""Pixel values of which a spare copy does not matter."""
 
 
 class Subject:
@@ -29,14 +31,18 @@ class Subject:
         self._weight = next((w for w in chain(model.parameters(), model.buffers()) if w.is_floating_point()), None)
         self.random = False
         self.flags: set[str] = set()
-        self._examined = False
+        self._examined, self._shared = False, True
         self._bridge: Network | None = None
         self._networks: dict[tuple[object, ...], Network | None] = {}
         self._last: tuple[object, Tensor, Tensor] | None = None
 
     @staticmethod
     def of(model: "nn.Module | Subject") -> "Subject":
-        return model if isinstance(model, Subject) else Subject(model)
+        if isinstance(model, Subject):
+            return model
+        subject = Subject(model)
+        subject._shared = False
+        return subject
 
     @property
     def blocks_gradients(self) -> bool:
@@ -51,7 +57,8 @@ class Subject:
         key = (images.shape[1:], "judge")
         if (network := self._networks.get(key)) is None:
             dtype = (images if self._weight is None else self._weight).dtype
-            network = Network(self.model, dtype, chunk_size(images), str(dtype).removeprefix("torch."))
+            chunk = chunk_size(images, guessed_width(self.model, images))
+            network = Network(self.model, dtype, chunk, str(dtype).removeprefix("torch."))
             network.takes_log = "probabilities" in self.flags
             self._networks[key] = network
         return network
@@ -68,13 +75,14 @@ class Subject:
         if self._last is not None and self._last[0] == key and torch.equal(self._last[1], images):
             return self._last[2]
         device = self.device(images)
-        sample = images[: 2**22 // images.shape[1:].numel() + 1].to(device)
+        sample = images[: SMALL_BATCH // images.shape[1:].numel() + 1].to(device)
         judge = self.judge(sample)
         with seeded(device, "verdict", seed, first_index):
             logits = torch.cat([judge.logits(piece.to(device)) for piece in images.split(judge.chunk * 16)])
         if not self._examined:
             logits = self._examine(sample, logits)
-        self._last = key, images.clone(), logits
+        if self._shared or images.numel() <= SMALL_BATCH:
+            self._last = key, images.clone(), logits
         return logits
 
     def _examine(self, images: Tensor, logits: Tensor) -> Tensor:

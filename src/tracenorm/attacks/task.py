@@ -52,6 +52,7 @@ def checked_task(images: Tensor, labels: Any, targets: Any, indices: Any) -> Tas
         raise InputError(f"The images {found}; give a tensor of shape (N, C, H, W).")
     if not images.is_floating_point():
         raise InputError(f"The images are {images.dtype}; give floats in [0, 1] (divide bytes by 255).")
+    low, high = 0.0, 1.0
     if len(images):
         low, high = (float(end) for end in images.detach().aminmax())
         if low != low or high != high:
@@ -70,8 +71,10 @@ def checked_task(images: Tensor, labels: Any, targets: Any, indices: Any) -> Tas
 
     labels = numbers("labels", labels)
     goals = labels if targets is None else numbers("targets", targets)
+    # Nothing writes to a task's images, so they can be the caller's own.
+    copied = low < 0 or high > 1 or images.is_inference()
     return Task(
-        images=images.detach().clamp(0, 1).contiguous(),
+        images=(images.clamp(0, 1) if copied else images).detach().contiguous(),
         labels=labels,
         goals=goals,
         references=goals,

@@ -60,7 +60,7 @@ class Job:
         work |= record.describe(settings, (*record.INCIDENTAL, *ignore))
         if not self.is_first:
             found = record.Record.read(self.folder)
-            self.finished = found is not None and found.work == work and found.finished(self.folder)
+            self.finished = found is not None and not found.differences(work) and found.finished(self.folder)
             return
         # A cell outwaits its twin from an earlier submission, which may still be running on the cluster.
         self._held.enter_context(record.occupy(self.folder, patience=-1 if self.in_sweep else 2))

@@ -49,6 +49,10 @@ class Record:
         with atomic_write(folder / RECORD) as file:
             file.write(json.dumps(asdict(self), indent=1).encode())
 
+    def differences(self, work: Mapping[str, Any]) -> list[str]:
+        """The keys in which `work` is other work. A setting that only one side knows counts as null on the other."""
+        return [key for key in {**self.work, **work} if str(self.work.get(key)) != str(work.get(key))]
+
     def finished(self, folder: Path) -> bool:
         return self.products is not None and all((folder / name).exists() for name in self.products)
 
@@ -85,7 +89,7 @@ def claim(folder: Path, wanted: Record) -> Record:
         if any((folder / name).exists() for name in ("results.csv", "checkpoints", "metrics.csv")):
             raise InputError(f"{folder} holds the results of other work; {remedy}.")
         return wanted
-    changed = [key for key in found.work | wanted.work if str(found.work.get(key)) != str(wanted.work.get(key))]
+    changed = found.differences(wanted.work)
     if not changed:
         return found
     if products(folder):

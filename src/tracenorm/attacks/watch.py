@@ -1,0 +1,68 @@
+"""What one watched pass tells about a model: which batch norms can be folded, its last layer and its width."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+from torch.nn.functional import batch_norm
+from torch.overrides import TorchFunctionMode
+
+
+class Norm(NamedTuple):
+    """One call of batch norm with fixed statistics."""
+
+    inputs: Tensor
+    mean: Tensor
+    variance: Tensor
+    weight: Tensor | None
+    bias: Tensor | None
+    eps: float
+
+
+class _Calls(TorchFunctionMode):
+    """Counts the calls that compute from each tensor. A shortcut may read a convolution before its batch norm."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.read: list[Tensor] = []  # Held, so that no id is used twice.
+        self.norms: list[Norm] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
+        if func is Tensor.__setitem__ or any(True for _ in _tensors([result])):
+            self.read += _tensors([*args, *kwargs.values()])
+        if func is batch_norm and not kwargs["training"]:
+            self.norms.append(Norm(args[0], args[1], args[2], kwargs["weight"], kwargs["bias"], kwargs["eps"]))
+        return result
+
+
+def _tensors(values: Iterable[Any]) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from _tensors(value)
+
+
+def watch(model: nn.Module, images: Tensor) -> tuple[dict[nn.Conv2d, Norm], nn.Module | None, int]:
+    """The convolutions that feed a batch norm and nothing else, the last linear layer, and the widest output."""
+    outputs: list[tuple[Any, Tensor]] = []
+    with ExitStack() as hooks:
+        for layer in model.modules():
+            if type(layer) in (nn.Conv2d, nn.Linear):
+                hooks.enter_context(layer.register_forward_hook(lambda m, _, output: outputs.append((m, output))))
+        with _Calls() as calls:
+            model(images.clone())
+    uses, reads = Counter(layer for layer, _ in outputs), Counter(map(id, calls.read))
+    makers = {id(output): layer for layer, output in outputs if type(layer) is nn.Conv2d and uses[layer] == 1}
+    folds = {
+        makers[id(norm.inputs)]: norm
+        for norm in calls.norms
+        if id(norm.inputs) in makers and reads[id(norm.inputs)] == reads[id(norm.mean)] == 1
+    }
+    head = outputs[-1][0] if outputs and type(outputs[-1][0]) is nn.Linear else None
+    widths = (values.numel() for values in (*(output for _, output in outputs), *(norm.inputs for norm in calls.norms)))
+    return folds, head, max(widths, default=0)
