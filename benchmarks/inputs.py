@@ -111,6 +111,8 @@ SMALLCNN = Victim("SmallCNN", "mnist_smallcnn_trades", "mnist", 0.3, l2=1.5)
 IMAGENET = Victim("ImageNet ResNet-18", "timm:resnet18.a1_in1k", "photos", 4 / 255, 3, 5, robust=False)
 UNTUNED = (
     Victim("ViT-S/16", "timm:vit_small_patch16_224.augreg_in21k_ft_in1k", "photos", 4 / 255, robust=False),
-    Victim("DenseNet121", "untrained:densenet121", "cifar10", 8 / 255, robust=False),
-    Victim("GoogLeNet", "untrained:googlenet", "cifar10", 8 / 255, robust=False),
+    Victim("EfficientNet-B0", "timm:efficientnet_b0.ra_in1k", "photos", 4 / 255, robust=False),
+    Victim("ImageNet DenseNet121", "timm:densenet121.tv_in1k", "photos", 4 / 255, robust=False),
+    Victim("Untrained DenseNet121", "untrained:densenet121", "cifar10", 8 / 255, robust=False),
+    Victim("Untrained GoogLeNet", "untrained:googlenet", "cifar10", 8 / 255, robust=False),
 )

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
+from tracenorm.attacks.convolutions import quicker
 from tracenorm.attacks.fast_copy import fast_copy
-from tracenorm.attacks.stem import Stem, is_stem
 from tracenorm.models.architectures import ARCHITECTURES
 
 
@@ -23,13 +23,15 @@ def outputs_and_gradient(forward, images):
     kernel=st.integers(1, 7),
     stride=st.integers(1, 2),
     padding=st.integers(0, 4),
+    depthwise=st.booleans(),
     size=st.tuples(st.integers(7, 15), st.integers(7, 15)),
 )
-def test_the_stem_has_the_gradient_of_its_convolution(channels, kernel, stride, padding, size):
-    conv = nn.Conv2d(channels, 5, max(kernel, stride, padding + 1), stride, padding).double().requires_grad_(False)
+def test_a_stand_in_has_the_gradient_of_its_convolution(channels, kernel, stride, padding, depthwise, size):
+    outputs, stride, groups = (channels, 2, channels) if depthwise else (5, stride, 1)
+    conv = nn.Conv2d(channels, outputs, max(kernel, stride, padding + 1), stride, padding, groups=groups)
+    conv.double().requires_grad_(False)
     images = torch.rand(2, channels, *size).double()
-    assert is_stem(conv)
-    torch.testing.assert_close(outputs_and_gradient(Stem(conv), images), outputs_and_gradient(conv, images))
+    torch.testing.assert_close(outputs_and_gradient(quicker(conv), images), outputs_and_gradient(conv, images))
 
 
 @pytest.mark.parametrize("name", ["lenet", "smallcnn", "resnet18", "preactresnet18"])

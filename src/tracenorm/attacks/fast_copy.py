@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
+from tracenorm.attacks.convolutions import quicker
 from tracenorm.attacks.network import guessed_width
 from tracenorm.attacks.rewrites import Rewrites
-from tracenorm.attacks.stem import Stem, is_stem
 from tracenorm.attacks.watch import watch
 
 
@@ -55,8 +55,8 @@ def fast_copy(model: nn.Module, images: Tensor, bfloat16: bool) -> tuple[Callabl
             for weight in layer.parameters():
                 layout = torch.channels_last if weight.ndim == 4 else torch.preserve_format
                 weight.data = weight.to(torch.bfloat16 if bfloat16 else weight.dtype, memory_format=layout)
-            if isinstance(layer, nn.Conv2d) and is_stem(layer):
-                swaps[layer] = Stem(layer)
+            if isinstance(layer, nn.Conv2d) and (stand_in := quicker(layer)):
+                swaps[layer] = stand_in
         elif type(layer) is nn.Sequential:
             _pool_first(layer)
     for parent in list(copy.modules()):

@@ -40,6 +40,10 @@ class Network:
     """How far its margins may lie from the true model's."""
     takes_log: bool = False
 
+    def __post_init__(self) -> None:
+        # Once glibc has freed a block this large, it keeps a pass's memory for the next and spares page faults.
+        torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+
     def logits(self, images: Tensor) -> Tensor:
         return self.run(images, None)[0]
 

@@ -4,6 +4,7 @@ from omegaconf import DictConfig
 
 from tracenorm.cli.job import Job
 from tracenorm.cli.program import run
+from tracenorm.cli.startup import importing
 from tracenorm.errors import InputError
 
 
@@ -12,8 +13,9 @@ def attack(cfg: DictConfig, job: Job) -> None:
         raise InputError(
             "There is nothing to attack; give checkpoint=PATH, or a pretrained model=timm model.name=NAME."
         )
-    from tracenorm.cli.attack_run import AttackRun
-    from tracenorm.cli.table import print_results
+    with importing():
+        from tracenorm.cli.attack_run import AttackRun
+        from tracenorm.cli.table import print_results
 
     evaluation = AttackRun(cfg, job)
     job.claim(**evaluation.check())

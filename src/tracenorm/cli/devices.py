@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from hydra.core.utils import env_override
 from omegaconf import DictConfig, OmegaConf
 
+from tracenorm.cli.startup import importing
 from tracenorm.errors import InputError
 
 if TYPE_CHECKING:
@@ -86,7 +87,8 @@ def hold_slot(folder: Path, total: int) -> Iterator[int]:
 @contextmanager
 def share(cfg: DictConfig, workers: int, locks: Path) -> Iterator["torch.device"]:
     """Take a device and a share of the cores, as one of `workers` processes that keep their `locks` in one folder."""
-    import torch
+    with importing():
+        import torch
 
     with ExitStack() as stack:
         available, workers = gpus(cfg), min(workers, slots(cfg))

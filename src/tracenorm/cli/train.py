@@ -4,6 +4,7 @@ from omegaconf import DictConfig
 
 from tracenorm.cli.job import Job
 from tracenorm.cli.program import run
+from tracenorm.cli.startup import importing
 from tracenorm.errors import InputError
 
 
@@ -13,7 +14,8 @@ def train(cfg: DictConfig, job: Job) -> None:
             "attack= could mean two things; train on an attack with defense=madry attack@defense.attack=NAME, "
             "or watch one with attack@monitor.attack=NAME."
         )
-    from tracenorm.cli.train_run import fit
+    with importing():
+        from tracenorm.cli.train_run import fit
 
     fit(cfg, job)
 

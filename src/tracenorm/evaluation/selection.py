@@ -15,7 +15,7 @@ from tracenorm.evaluation.callback import chunk_size
 from tracenorm.evaluation.tally import Chunk
 from tracenorm.results import balanced
 
-PROBE = 500
+GLANCE, PROBE = 64, 500
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,11 @@ class Selection:
         by_class = labels.argsort(kind="stable")
         turn = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
         order = order[by_class[np.lexsort((by_class, turn))]][: min(PROBE, 2 * chunk_size(data.info.shape, device))]
-        accuracy = balanced(data.test.labels.numpy()[order], self._correct(subject, data, order, device))
         chance = 1 / data.info.classes
+        for looked in (order[:GLANCE], order):
+            accuracy = balanced(data.test.labels.numpy()[looked], self._correct(subject, data, looked, device))
+            if accuracy > chance + 0.3:  # five standard errors of a glance, or more
+                return
         if accuracy < chance + np.clip(2 * sqrt(chance * (1 - chance) / len(order)), 0.05, 0.2):
             raise InputError(
                 f"{name} has a balanced clean accuracy of {accuracy:.1%} on {data.info.name}, near chance "
