@@ -29,6 +29,7 @@ ATTACKS = {
     "fwnucl-short": tn.FWNucl(1.5, 3, "short"),
     "fwnucl-line": tn.FWNucl(1.5, 3, "line_search"),
     "pgdnucl": tn.PGDNucl(1.5, 3),
+    "pgdnucl-smoothed": tn.PGDNucl(1.5, 4, smoothing=0.2, restarts=2),
     "square": tn.Square(0.1, 8),
     "square-l2": tn.Square(0.5, 8, norm="l2"),
     "deepfool": tn.DeepFool(0.5, steps=6),
@@ -271,3 +272,12 @@ def test_auto_perturbs_towards_soft_labels():
     model, images, _ = problem()
     soft = model(images.clone()).softmax(1)
     assert (tn.Auto(0.1, loss="cross_entropy", effort=0.1).perturb(model, images, soft) - images).abs().max() > 0.09
+
+
+@pytest.mark.parametrize("eps", [0, 0.1])
+def test_what_an_attack_returns_never_shares_the_callers_memory(eps):
+    model, images, labels = problem()
+    attack, before = tn.PGD(eps, 2), images.clone()
+    attack(model, images, labels).images.zero_()
+    attack.perturb(model, images, labels).zero_()
+    assert torch.equal(images, before)

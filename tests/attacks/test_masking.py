@@ -182,3 +182,22 @@ def test_the_python_interface_imports_neither_lightning_nor_hydra():
     )
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"pytorch_lightning", "hydra"} & set(loaded)
+
+
+class Thresholded(nn.Module):
+    """Class 1 once enough pixels pass 0.25, and blind to anything below."""
+
+    def forward(self, images):
+        ink = (images - 0.25).relu().sum((1, 2, 3)) + 1e-6 * (0.5 - images).sum((1, 2, 3))
+        return torch.stack([torch.full_like(ink, 0.2), ink], 1)
+
+
+def test_smoothing_finds_what_lies_past_a_threshold():
+    images, labels = torch.zeros(32, 1, 8, 8), torch.zeros(32)
+    plain, smoothed = (tn.PGDNucl(2, smoothing=noise)(Thresholded(), images, labels) for noise in (0, 0.2))
+    assert not plain.success.any() and smoothed.success.all()
+
+
+def test_only_a_smoothed_attack_names_smoothing_among_its_settings():
+    assert "smoothing" not in tn.PGD(0.1).describe()
+    assert tn.PGD(0.1, smoothing=0.2).describe()["smoothing"] == 0.2
