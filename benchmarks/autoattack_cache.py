@@ -4,8 +4,18 @@ import time
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from benchmarks import inputs
+
+
+def survivors(model: nn.Module, images: Tensor, labels: Tensor, norm: str, eps: float) -> Tensor:
+    from pyautoattack import AutoAttack
+
+    attack = AutoAttack(model, norm=norm.capitalize(), eps=eps, version="standard", device=images.device, seed=0)
+    adversarial = attack.run_standard_evaluation(images, labels, batch_size=100)[0]
+    with torch.no_grad():
+        return model(adversarial).argmax(1) == labels
 
 
 def outcomes(victim: inputs.Victim, norm: str, count: int) -> tuple[np.ndarray, float]:
@@ -13,14 +23,9 @@ def outcomes(victim: inputs.Victim, norm: str, count: int) -> tuple[np.ndarray, 
     eps = getattr(victim, norm)
     path = inputs.CACHE / f"autoattack-{victim.source}-{norm}-{eps:.5f}-{count}-{inputs.DEVICE.type}.npz"
     if not path.exists():
-        from pyautoattack import AutoAttack
-
         model, (images, labels) = victim.model(), victim.images(count)
         began = time.perf_counter()
-        attack = AutoAttack(model, norm=norm.capitalize(), eps=eps, version="standard", device=images.device, seed=0)
-        adversarial = attack.run_standard_evaluation(images, labels, batch_size=100)[0]
-        with torch.no_grad():
-            survived = (model(adversarial).argmax(1) == labels).numpy(force=True)
+        survived = survivors(model, images, labels, norm, eps).numpy(force=True)
         np.savez(path, survived=survived, seconds=time.perf_counter() - began)
     saved = np.load(path)
     return saved["survived"], float(saved["seconds"])

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 import tracenorm as tn
-from benchmarks.inputs import RESNET4B, RESNET18, RESNET20, SMALLCNN
+from benchmarks.autoattack_cache import survivors
+from benchmarks.inputs import DEVICE, RESNET4B, RESNET18, RESNET20, SMALLCNN
 from tracenorm.attacks import outlook
 
 Lines = Iterator[list[object]]
@@ -51,6 +52,16 @@ def nuclear() -> Lines:
         yield [victim.name, eps, percent(~auto.clean_correct), *(percent(r.success) for r in plain), with_passes(auto)]
 
 
+def madry() -> Lines:
+    """The better Madry model of `make paper`."""
+    model = tn.load("outputs/paper/small/models/mnist-smallcnn-madry/checkpoints/best.ckpt").requires_grad_(False)
+    images, labels = SMALLCNN.images(500)
+    ours = tn.Auto(0.3)(model.to(DEVICE), images, labels)
+    theirs = ~survivors(model, images, labels, "linf", 0.3)
+    yield ["Clean", "`Auto`", "AutoAttack", "Both"]
+    yield [*map(percent, (~ours.clean_correct, ours.success, theirs, ours.success | theirs))]
+
+
 class Layer(nn.Module):
     def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
@@ -79,7 +90,8 @@ def false_defences() -> Lines:
 
 
 if __name__ == "__main__":
-    tables = {table.__name__.replace("_", "-"): table for table in (schedules, giving_up, nuclear, false_defences)}
+    makers = (schedules, giving_up, nuclear, madry, false_defences)
+    tables = {table.__name__.replace("_", "-"): table for table in makers}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.strength", description=__doc__)
     parser.add_argument("table", choices=tables)
     for number, cells in enumerate(tables[parser.parse_args().table]()):

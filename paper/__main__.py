@@ -10,6 +10,7 @@ from paper import plan, tables
 from tracenorm.cli import attack, train
 from tracenorm.report import write_report
 
+_REPORTED = ("paper", "auto", "transfer")
 _MEMBERS = ("fwnucl", "pgd", *plan.APPENDIX_ATTACKS)
 
 
@@ -22,6 +23,8 @@ def one_batch(job: plan.Job) -> list[str]:
         steps = [
             f"attack.members.auto_{norm}.{cut}" for norm in ("nuclear", "linf") for cut in ("effort=0.01", "draws=2")
         ]
+    elif job.folder.startswith("clean/"):
+        steps = []
     elif job.folder.startswith("transfer/"):
         steps = ["attack.steps=1"]
     else:
@@ -54,7 +57,11 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     if any(top.rglob("results.csv")):
         (top / "tables.md").write_text(tables.all_tables(top))
-        write_report([top], top / "report.html", export=top / "figures")
+        write_report(
+            [part for part in map(top.joinpath, _REPORTED) if part.exists()],
+            top / "report.html",
+            export=top / "figures",
+        )
         print(f"Tables: {top / 'tables.md'}\nFigures: {top / 'report.html'} and {top / 'figures'}")
 
 

@@ -76,6 +76,7 @@ def jobs(size: Size, top: Path, data: Mapping[str, Sequence[str]]) -> Iterator[J
         yield Job("train", f"models/{name}", [*data[set_], f"model={model}", f"defense={defense}", *settings])
         if f"{set_}-{model}-madry" in size.models:
             trained = checkpoints(str(top / "models" / name))
+            yield Job("attack", f"clean/{name}", [trained, "attack=fgsm", "attack.eps=0"])
             yield Job("attack", f"paper/{name}", [trained, "experiment=paper", f"samples={size.samples[set_]}"])
             samples = size.samples["menet" if defense == "menet" else "auto"]
             yield Job("attack", f"auto/{name}", [trained, *AUTO_ALONE, f"samples={samples}"])

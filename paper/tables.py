@@ -67,7 +67,8 @@ def _lines(
 def accuracies(top: Path, keys: Sequence[str], defended: bool = True, clean: bool = False) -> str:
     lines = []
     for name, theirs, ours, auto in _lines(top, lambda line: (line["defense"] != "standard") == defended):
-        cells = [f"{theirs['clean']} / {f'{100 * ours[0].clean_accuracy:.1f}' if ours else ABSENT}"] * clean
+        whole = _rows(top / "clean" / name)
+        cells = [f"{theirs['clean']} / {f'{100 * whole[0].clean_accuracy:.2f}' if whole else ABSENT}"] * clean
         for key in keys:
             strongest = None if key == "cw" else COLUMNS[key].find_auto(auto)
             cells.append(f"{theirs[key] or ABSENT} / {_percent(COLUMNS[key].find(ours))} / {_percent(strongest)}")

@@ -42,8 +42,9 @@ def test_each_cell_sets_the_papers_figure_beside_ours(tmp_path):
     ]
     write_results(ours, [*rows, row(ours, "a", "pgd", 90, trusted=False)])
     write_results(auto, [row(auto, "a", "auto", 5, **nuclear), row(auto, "a", "auto", 85)])
+    write_results(tmp_path / "clean" / name, [row(tmp_path / "clean" / name, "a", "fgsm", 100)])
     text = tables.all_tables(tmp_path)
-    assert f"| {name} | 98.38 / 100.0 | 95.26 / - / - | 92.76 / 80.0 / 5.0 | 95.79 / (90.0?) / 85.0 |" in text
+    assert f"| {name} | 98.38 / 100.00 | 95.26 / - / - | 92.76 / 80.0 / 5.0 | 95.79 / (90.0?) / 85.0 |" in text
     assert f"| {name} | 95.00 / - / - | 85.37 / 70.0 / 5.0 |" in text
 
 

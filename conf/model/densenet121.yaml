@@ -1,11 +1,5 @@
-name: densenet121
+defaults:
+  - shared/settings@_here_
+  - _self_
 
-# null takes each of these from the checkpoint, the model or the data: see docs/own-model.md.
-classes: null
-class_names: null
-mean: null
-std: null
-size: null
-crop: null
-weights_key: null
-ignore_keys: []
+name: densenet121

@@ -1,12 +1,6 @@
+defaults:
+  - shared/settings@_here_
+  - _self_
+
 name: resnet50
 width: 64  # channels of the first stage
-
-# null takes each of these from the checkpoint, the model or the data: see docs/own-model.md.
-classes: null
-class_names: null
-mean: null
-std: null
-size: null
-crop: null
-weights_key: null
-ignore_keys: []

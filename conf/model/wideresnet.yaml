@@ -1,14 +1,8 @@
+defaults:
+  - shared/settings@_here_
+  - _self_
+
 name: wideresnet
 depth: 34
 widen: 10
 bias: true  # of the last layer
-
-# null takes each of these from the checkpoint, the model or the data: see docs/own-model.md.
-classes: null
-class_names: null
-mean: null
-std: null
-size: null
-crop: null
-weights_key: null
-ignore_keys: []

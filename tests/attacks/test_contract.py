@@ -281,3 +281,20 @@ def test_what_an_attack_returns_never_shares_the_callers_memory(eps):
     attack(model, images, labels).images.zero_()
     attack.perturb(model, images, labels).zero_()
     assert torch.equal(images, before)
+
+
+def test_a_segment_function_cannot_spoil_the_images():
+    model, images, labels = problem()
+    before = images.clone()
+    ball = tn.GroupBall(lambda batch: batch.mul_(2).mean(1).long())
+    assert tn.FWNucl(1, 2, norm=ball)(model, images, labels).images.max() <= 1
+    assert torch.equal(images, before)
+
+
+def test_a_set_that_holds_nothing_is_refused():
+    class Empty(tn.NuclearBall):
+        def norm(self, delta):
+            return super().norm(delta) + 2
+
+    with pytest.raises(tn.InputError, match="norm of zero"):
+        tn.FGSM(1, norm=Empty())(*problem())

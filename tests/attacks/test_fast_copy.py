@@ -5,7 +5,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
+import tracenorm as tn
+from tracenorm.attacks import Subject
 from tracenorm.attacks.convolutions import quicker
 from tracenorm.attacks.fast_copy import fast_copy
 from tracenorm.models.architectures import ARCHITECTURES
@@ -96,3 +99,69 @@ def test_making_the_copy_leaves_the_models_layers_in_their_order():
     layers = list(model.modules())
     fast_copy(model, torch.rand(2, 1, 8, 8), bfloat16=False)
     assert list(model.modules()) == layers
+
+
+class Recomputed(nn.Module):
+    def __init__(self, reentrant):
+        super().__init__()
+        self.block = nn.Sequential(nn.Conv2d(3, 6, 3), nn.BatchNorm2d(6), nn.Tanh())
+        self.block[1].running_var.uniform_(0.01, 2)
+        self.head, self.reentrant = nn.Linear(6 * 36, 4), reentrant
+
+    def forward(self, images):
+        if self.reentrant:
+            return self.head(Recompute.apply(images, self.block).flatten(1))
+        return self.head(checkpoint(self.block, images, use_reentrant=False).flatten(1))
+
+
+class Recompute(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, images, block):
+        ctx.images, ctx.block = images.detach(), block
+        return block(images)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        with torch.enable_grad():
+            return *torch.autograd.grad(ctx.block(ctx.images.requires_grad_()), ctx.images, gradient), None
+
+
+def with_a_surrogate_gradient():
+    model = nn.Sequential(nn.Conv2d(3, 6, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(54, 4))
+    model[1].register_full_backward_hook(lambda layer, inputs, outputs: outputs)
+    model[0].bias.data -= 0.5
+    return model
+
+
+@pytest.mark.parametrize("build", [lambda: Recomputed(True), lambda: Recomputed(False), with_a_surrogate_gradient])
+def test_a_model_with_its_own_backward_pass_keeps_it(build):
+    torch.manual_seed(0)
+    model, images, labels = build().eval(), torch.rand(4000, 3, 8, 8), torch.zeros(4000, dtype=torch.long)
+    attack = tn.FGSM(0.05, early_stop=False, loss=lambda logits, _: logits[:, 1])
+    leaf = images.clone().requires_grad_()
+    truth = (images + 0.05 * torch.autograd.grad(model(leaf)[:, 1].sum(), leaf)[0].sign()).clamp(0, 1)
+    assert ((attack(model, images, labels).images - truth).abs() > 1e-3).float().mean() < 1e-3
+
+
+class EitherNorm(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norms = nn.Conv2d(3, 4, 8), nn.ModuleList(nn.BatchNorm2d(4) for _ in range(2))
+        for norm in self.norms:
+            norm.running_var.uniform_(0.01, 2)
+
+    def forward(self, images):
+        return self.norms[int(torch.randint(2, ()))](self.conv(images)).flatten(1)
+
+
+def test_a_copy_that_froze_one_draw_of_a_random_model_is_refused():
+    torch.manual_seed(0)
+    subject, images = Subject(EitherNorm().eval()), torch.rand(8, 3, 8, 8)
+    subject.predict(images)
+    assert subject.searcher(images, "float32", 10**6) is subject.judge(images)
+
+
+@pytest.mark.parametrize("attack", [tn.IFGSM(0.1), tn.MIFGSM(0.1), tn.PGD(0.1, 10, 0.01)])
+def test_steps_too_short_to_cross_the_ball_are_exact(attack):
+    model, images = ARCHITECTURES["lenet"]((1, 16, 16), 3).eval(), torch.rand(100, 1, 16, 16)
+    assert attack(model, images, model(images).argmax(1)).settings["precision"] == "float32"

@@ -100,9 +100,8 @@ class Attack(ABC):
     def planned_steps(self) -> int:
         return getattr(self, "steps", 1) * getattr(self, "restarts", 1)
 
-    @property
-    def longest_path(self) -> float:
-        """How far one run can move, if its steps have a fixed size."""
+    def longest_path(self, eps: float) -> float:
+        """How far one run at this radius can move, if its steps have a fixed size."""
         return inf
 
     @property
@@ -185,7 +184,7 @@ class Attack(ABC):
     def _new_search(self, subject: Subject, task: Task, eps: float, seed: int, judged: bool = True) -> Search:
         region = Region.around(task.images, task.indices, self.ball, eps, self.allowed)
         # A single step, or steps too short to cross the ball, leave none over to correct bfloat16's errors.
-        exact = self.planned_steps == 1 or (judged and self.longest_path < 2 * eps)
+        exact = self.planned_steps == 1 or (judged and self.longest_path(eps) < 2 * eps)
         precision = "float32" if self.precision == "auto" and exact else self.precision
         network = subject.searcher(task.images, precision, self.planned_steps)
         draws = (self.draws or DEFAULT_DRAWS) if subject.random else 1 if judged else self.draws or 1

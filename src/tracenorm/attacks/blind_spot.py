@@ -83,3 +83,8 @@ class BlindSpot:
 
     def perturb(self, model: nn.Module, images: Tensor, labels: Any, targets: Any = None) -> Tensor:
         return self.attack.perturb(model, self.shifted(images), labels, targets)
+
+
+def unwrapped(attack: Attack | BlindSpot, images: Tensor) -> tuple[Attack, Tensor]:
+    """The attack that searches, and the images that its balls lie around."""
+    return (attack.attack, attack.shifted(images)) if isinstance(attack, BlindSpot) else (attack, images)

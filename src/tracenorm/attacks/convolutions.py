@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad
 
+from tracenorm.attacks.watch import has_hooks
+
 LANES = 16
 _WORDS = {4: torch.int32, 8: torch.int64, 16: torch.complex128}
 
@@ -42,7 +44,7 @@ def quicker(conv: nn.Conv2d) -> Frozen | None:
         and all(isinstance(pair, tuple) and pair[0] == pair[1] for pair in (conv.kernel_size, conv.padding))
         and conv.stride in ((1, 1), (2, 2))
         and conv.stride[0] <= conv.kernel_size[0] > int(conv.padding[0])
-        and not (conv._forward_hooks or conv._forward_pre_hooks or conv._backward_hooks)
+        and not has_hooks(conv)
     )
     if usual and conv.groups == 1 and conv.in_channels <= 4:
         return Stem(conv)

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from tracenorm.attacks.base import Attack
-from tracenorm.attacks.blind_spot import BlindSpot
+from tracenorm.attacks.blind_spot import BlindSpot, unwrapped
 from tracenorm.attacks.gradient import FGM, PGD
 from tracenorm.attacks.result import Result
 from tracenorm.attacks.square import Square
@@ -28,8 +28,7 @@ def diagnose(
     indices: Any = None,
 ) -> Result:
     """The result with more flags, if a weaker attack beats it or gradients fail at an unbounded radius."""
-    if isinstance(attack, BlindSpot):
-        images, attack = attack.shifted(images), attack.attack
+    attack, images = unwrapped(attack, images)
     subject = Subject.of(model)
     # A random model's survivors are those that most draws get right, not those that one draw did.
     standing = result.score < 0.2 if subject.random else ~result.success

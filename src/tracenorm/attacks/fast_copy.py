@@ -9,12 +9,13 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import disable_saved_tensors_hooks
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from tracenorm.attacks.convolutions import quicker
 from tracenorm.attacks.network import guessed_width
 from tracenorm.attacks.rewrites import Rewrites
-from tracenorm.attacks.watch import watch
+from tracenorm.attacks.watch import has_hooks, watch
 
 
 def native_bfloat16(device: torch.device | str) -> bool:
@@ -47,6 +48,7 @@ def fast_copy(model: nn.Module, images: Tensor, bfloat16: bool) -> tuple[Callabl
         conv.weight, conv.bias = fuse_conv_bn_weights(
             conv.weight, conv.bias, norm.mean, norm.variance, norm.eps, norm.weight, norm.bias
         )
+        norm.neutralise()
     swaps: dict[nn.Module, nn.Module] = {}
     for layer in copy.modules():
         if layer is head:
@@ -64,7 +66,12 @@ def fast_copy(model: nn.Module, images: Tensor, bfloat16: bool) -> tuple[Callabl
     rewrites = Rewrites([norm.mean for norm in folds.values()])
 
     def forward(images: Tensor) -> Tensor:
-        with rewrites, torch.autocast(images.device.type, torch.bfloat16, bfloat16, cache_enabled=False):
+        with (
+            # A checkpointed block would be recomputed without the rewrites. The search then takes the model itself.
+            disable_saved_tensors_hooks("A fast copy cannot be checkpointed."),
+            rewrites,
+            torch.autocast(images.device.type, torch.bfloat16, bfloat16, cache_enabled=False),
+        ):
             return copy(images)
 
     return forward, widest or guessed_width(model, images)
@@ -73,5 +80,5 @@ def fast_copy(model: nn.Module, images: Tensor, bfloat16: bool) -> tuple[Callabl
 def _pool_first(layers: nn.Sequential) -> None:
     """ReLU and max pooling commute, and after the pooling ReLU has a quarter of the work."""
     for place, (first, second) in enumerate(pairwise(list(layers))):
-        if type(first) is nn.ReLU and type(second) is nn.MaxPool2d:
+        if type(first) is nn.ReLU and type(second) is nn.MaxPool2d and not any(map(has_hooks, (first, second))):
             layers[place], layers[place + 1] = second, nn.ReLU()

@@ -138,8 +138,7 @@ class PGD(Restarted):
         super().__post_init__()
         require_projection(self)
 
-    @property
-    def longest_path(self) -> float:
+    def longest_path(self, eps: float) -> float:
         return inf if self.step_size is None else self.step_size * self.steps
 
     def rule(self, eps: float) -> Rule:
@@ -172,9 +171,8 @@ class IFGSM(Attack):
         super().__post_init__()
         require_projection(self)
 
-    @property
-    def longest_path(self) -> float:
-        return inf if self.step_size is None else self.step_size * self.steps
+    def longest_path(self, eps: float) -> float:
+        return eps if self.step_size is None else self.step_size * self.steps
 
     @property
     def keeps_last(self) -> bool:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from tracenorm.attacks.base import Attack
-from tracenorm.attacks.blind_spot import BlindSpot
+from tracenorm.attacks.blind_spot import BlindSpot, unwrapped
 from tracenorm.attacks.isolation import evaluating
 from tracenorm.attacks.region import Region
 from tracenorm.attacks.result import Result
@@ -49,8 +49,7 @@ def to_bytes(
     indices: Any = None,
 ) -> Result:
     """The result after 8-bit rounding. An image that rounding spoils is attacked again at full strength."""
-    if isinstance(attack, BlindSpot):
-        images, attack = attack.shifted(images), attack.attack
+    attack, images = unwrapped(attack, images)
     subject = Subject.of(model)
     with evaluating(subject.model, subject.device(images)):
         task = checked_task(_rounded(images.float()), labels, targets, indices)

@@ -70,6 +70,8 @@ class Region:
         # The Gram matrix hides singular values below 3e-8 of the largest, so such a norm must be clear of the radius.
         limit, slack = (self.eps, 1e-5) if isinstance(self.ball, LpBall) else (self.eps * (1 - 1e-5), 2e-5)
         while len(rows := (distance > limit).nonzero()[:, 0]):
+            if slack > 4:
+                raise InputError(f"The clean image lies outside the set {self.ball.name}; make the norm of zero 0.")
             part = self.take(rows)
             images[rows] = part._pulled_in(images[rows], self.eps * max(0, 1 - slack), dtype)
             distance[rows] = part.distance(images[rows])

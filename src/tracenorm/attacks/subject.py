@@ -1,5 +1,6 @@
 """A model under attack, with all that has been learned about it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
@@ -14,6 +15,7 @@ from tracenorm.errors import InputError
 
 COPY_WORTH = 200_000
 """Pixels times planned steps from which a fast copy repays its making."""
+COPY_DRAWS = 6
 SMALL_BATCH = 2**22
 """Pixel values of which a spare copy does not matter."""
 
@@ -133,20 +135,23 @@ class Subject:
         return judge
 
     def _checked_copy(self, judge: Network, images: Tensor, precision: str) -> Network | None:
+        def looks(network: Network) -> Iterator[Tensor]:
+            # Other draws than the copy was made from, since it may have frozen one of them.
+            for draw in range(COPY_DRAWS if self.random else 1):
+                with seeded(images.device, "check", draw):
+                    yield network.logits(images)
+
         try:
             with seeded(images.device, "copy"):
                 forward, widest = fast_copy(self.model, images, precision == "bfloat16")
             copy = replace(judge, forward=forward, precision=precision, chunk=chunk_size(images, widest))
-            with seeded(images.device, "copy"):
-                found = copy.logits(images)
+            found = torch.stack(list(looks(copy)))
         except Exception:  # Whatever keeps a model from being copied, the model itself still serves.
             return None
-        with seeded(images.device, "copy"):
-            truth = judge.logits(images)
-        gaps = found - truth
-        copy.error = float((gaps.amax(1) - gaps.amin(1)).mean())
-        spread = float((truth.amax(1) - truth.amin(1)).mean())
-        return copy if copy.error <= spread * (0.03 if precision == "bfloat16" else 1e-3) else None
+        truth = torch.stack(list(looks(judge)))
+        error, spread = ((each.amax(2) - each.amin(2)).mean(1).amax() for each in (found - truth, truth))
+        copy.error = float(error)
+        return copy if error <= spread * (0.03 if precision == "bfloat16" else 1e-3) else None
 
     def mend(self, images: Tensor, objective: Objective) -> Network | None:
         """After a blocked gradient: a network that has one on these images, if any does, with the flags to match."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from itertools import chain
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -19,6 +20,16 @@ class Norm(NamedTuple):
     weight: Tensor | None
     bias: Tensor | None
     eps: float
+
+    @property
+    def state(self) -> list[Tensor]:
+        return [each for each in (self.mean, self.variance, self.weight, self.bias) if each is not None]
+
+    def neutralise(self) -> None:
+        """Make it the identity, for any pass that does not skip it. The model's own memory is not written."""
+        for each, value in ((self.mean, 0), (self.variance, 1 - self.eps), (self.weight, 1), (self.bias, 0)):
+            if each is not None:
+                each.data = each.new_full(each.shape, value)
 
 
 class _Calls(TorchFunctionMode):
@@ -47,6 +58,11 @@ def _tensors(values: Iterable[Any]) -> Iterator[Tensor]:
             yield from _tensors(value)
 
 
+def has_hooks(layer: nn.Module) -> bool:
+    """Hooks may change a gradient and leave the logits alone, so a hooked layer stays as it is."""
+    return bool(layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks)
+
+
 def watch(model: nn.Module, images: Tensor) -> tuple[dict[nn.Conv2d, Norm], nn.Module | None, int]:
     """The convolutions that feed a batch norm and nothing else, the last linear layer, and the widest output."""
     outputs: list[tuple[Any, Tensor]] = []
@@ -58,10 +74,12 @@ def watch(model: nn.Module, images: Tensor) -> tuple[dict[nn.Conv2d, Norm], nn.M
             model(images.clone())
     uses, reads = Counter(layer for layer, _ in outputs), Counter(map(id, calls.read))
     makers = {id(output): layer for layer, output in outputs if type(layer) is nn.Conv2d and uses[layer] == 1}
+    own = {id(each) for each in chain(model.parameters(), model.buffers())}
     folds = {
         makers[id(norm.inputs)]: norm
         for norm in calls.norms
-        if id(norm.inputs) in makers and reads[id(norm.inputs)] == reads[id(norm.mean)] == 1
+        if id(norm.inputs) in makers and reads[id(norm.inputs)] == 1
+        if all(id(each) in own and reads[id(each)] == 1 for each in norm.state)
     }
     head = outputs[-1][0] if outputs and type(outputs[-1][0]) is nn.Linear else None
     widths = (values.numel() for values in (*(output for _, output in outputs), *(norm.inputs for norm in calls.norms)))

@@ -9,11 +9,12 @@ from contextlib import contextmanager
 @contextmanager
 def importing() -> Iterator[None]:
     """Keep the garbage collector off the libraries' objects, which never die. That nearly halves start and exit."""
-    modules = len(sys.modules)
+    missing = {"torch", "pytorch_lightning"} - sys.modules.keys()
     gc.disable()
     try:
         yield
     finally:
-        if len(sys.modules) > modules:
+        # Only after their first import: later, what an earlier job left behind would be kept for good.
+        if missing & sys.modules.keys():
             gc.freeze()
         gc.enable()

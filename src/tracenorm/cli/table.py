@@ -1,9 +1,7 @@
 """A results folder on the screen."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import takewhile
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from pathlib import Path
 
@@ -12,7 +10,9 @@ from rich.console import Console
 from rich.table import Table
 
 from tracenorm.flags import MEANINGS
-from tracenorm.results import Row, TransferRow, WorstCase, per_class, read_results, read_transfer, worst_cases
+from tracenorm.report.transfer import Matrix, matrices
+from tracenorm.report.wording import radius, short_paths
+from tracenorm.results import Row, WorstCase, per_class, read_results, read_transfer, worst_cases
 from tracenorm.results.outcomes import load_class_names
 
 SHOWN_CLASSES = 12
@@ -22,10 +22,14 @@ def print_results(folder: Path) -> None:
     """Per-class accuracy, transfer, then the table that ends with the worst cases, and what the diagnostics found."""
     rows, transfer = read_results(folder), read_transfer(folder)
     cases = worst_cases(rows)
-    names = _short([row.checkpoint for row in rows] + [line.target for line in transfer])
+    names = short_paths([row.checkpoint for row in rows] + [line.target for line in transfer])
     # Names stay text, and a narrow screen wraps a line rather than cutting a figure short.
     console = Console(markup=False, emoji=False, highlight=False, width=1000)
-    for table in (*_class_tables(rows, cases), *_transfer_tables(transfer, names), _main_table(rows, cases, names)):
+    for table in (
+        *_class_tables(rows, cases),
+        *map(_transfer_table, matrices(transfer)),
+        _main_table(rows, cases, names),
+    ):
         console.print(table)
     for note in (*_notes(rows), f"Results: {folder / 'results.csv'}"):
         console.print(note)
@@ -39,7 +43,7 @@ def _main_table(rows: Sequence[Row], cases: Sequence[WorstCase], names: dict[str
             "defense": row.defense if several else "",
             "attack": row.attack,
             "norm": row.threat or row.norm,
-            "eps": _radius(row.eps),
+            "eps": radius(row.eps),
             "steps": str(row.steps or ""),
             "settings": _distinction(row, rows),
             "n": str(row.n),
@@ -88,21 +92,17 @@ def _class_tables(rows: Sequence[Row], cases: Sequence[WorstCase]) -> Iterator[T
         for row, outcomes, _ in cases:
             robust = per_class(outcomes["label"], outcomes["robust"])[2]
             cells = (_marked(f"{100 * value:.1f}", row.trusted) for value in (*robust, robust.mean()))
-            table.add_row(f"{row.norm} {_radius(row.eps)}", *cells)
+            table.add_row(f"{row.norm} {radius(row.eps)}", *cells)
         yield table
 
 
-def _transfer_tables(transfer: Sequence[TransferRow], names: dict[str, str]) -> Iterator[Table]:
-    matrices: dict[str, dict[str, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
-    for line in transfer:
-        setting = f"{line.attack}, {line.norm} {_radius(line.eps)}"
-        matrices[setting][names[line.source]][names[line.target]] = _percent(line.fooling_rate, line.trusted)
-    for setting, matrix in matrices.items():
-        targets = list(dict.fromkeys(target for cells in matrix.values() for target in cells))
-        table = _table(f"Fooling rate in %: {setting}", ["source \\ target", *targets], ["source \\ target"])
-        for source, cells in matrix.items():
-            table.add_row(source, *(cells.get(target, "") for target in targets))
-        yield table
+def _transfer_table(matrix: Matrix) -> Table:
+    corner, title = "source \\ target", matrix.title.replace(", ε =", "")  # A console may be ASCII.
+    table = _table(f"Fooling rate in %: {title}", [corner, *matrix.targets.values()], [corner])
+    for source, name in matrix.sources.items():
+        cells = (matrix.cells.get((source, target)) for target in matrix.targets)
+        table.add_row(name, *(_percent(cell.fooling_rate, cell.trusted) if cell else "" for cell in cells))
+    return table
 
 
 def _notes(rows: Sequence[Row]) -> Iterator[str]:
@@ -127,27 +127,8 @@ def _table(title: str, columns: Sequence[str], left: Sequence[str]) -> Table:
     return table
 
 
-def _short(paths: Iterable[str]) -> dict[str, str]:
-    """The paths without the folders that they all start with, and the ending that they all share."""
-    parts = {path: Path(path).parts for path in paths}
-    start = min(_common(parts.values()), min(map(len, parts.values())) - 1)
-    end = _common(each[:start:-1] for each in parts.values())
-    return {path: "/".join(each[start : len(each) - end]) for path, each in parts.items()}
-
-
-def _common(sequences: Iterable[Sequence[str]]) -> int:
-    return len(list(takewhile(lambda column: len(set(column)) == 1, zip(*sequences, strict=False))))
-
-
 def _shows_success(row: Row) -> bool:
     return "targets=" in row.threat or row.saved_success_rate is not None or row.strict_success_rate is not None
-
-
-def _radius(eps: float | None) -> str:
-    if eps is None:
-        return "any"
-    levels = eps * 255
-    return f"{levels:.0f}/255" if abs(levels - round(levels)) < 1e-9 and round(eps, 4) != eps else f"{eps:g}"
 
 
 def _percent(fraction: float | None, trusted: bool = True) -> str:

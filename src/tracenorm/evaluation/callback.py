@@ -14,14 +14,8 @@ from torch.utils.data import DistributedSampler, RandomSampler, SequentialSample
 
 from tracenorm.attacks import Result, Subject, diagnose
 from tracenorm.errors import InputError, non_negative
-from tracenorm.evaluation.tally import AnyAttack, Chunk, Tally, add_up, tally
+from tracenorm.evaluation.tally import AnyAttack, Chunk, Tally, add_up, images_per_chunk, tally
 from tracenorm.flags import MEANINGS
-
-
-def chunk_size(shape: Sequence[int], device: torch.device) -> int:
-    """How many images of this shape to attack together: enough to keep the model's batches full as images drop out."""
-    values = torch.Size(shape).numel()
-    return max(32, min(1000, 3_072_000 // values)) * (4 if device.type == "cuda" else 1)
 
 
 class AttackCallback(Callback):
@@ -93,7 +87,7 @@ class AttackCallback(Callback):
         indices, mine = self._positions(trainer, len(images))
         if mine.any():
             self._waiting.append((images[mine], labels[mine], indices[mine].to(images.device)))
-        if sum(len(part[0]) for part in self._waiting) >= chunk_size(images.shape[1:], images.device):
+        if sum(len(part[0]) for part in self._waiting) >= images_per_chunk(images.shape[1:], images.device):
             self._attack_waiting(trainer, pl_module)
 
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

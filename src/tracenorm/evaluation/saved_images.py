@@ -7,7 +7,8 @@ from PIL import Image
 from torch import Tensor
 
 from tracenorm.attacks import Result, Subject, to_bytes
-from tracenorm.evaluation.tally import AnyAttack, Chunk, centres
+from tracenorm.attacks.blind_spot import unwrapped
+from tracenorm.evaluation.tally import AnyAttack, Chunk
 from tracenorm.files import atomic_write
 from tracenorm.results import Outcomes
 from tracenorm.results.sheets import write_cells
@@ -26,7 +27,7 @@ _INDEXED = {
 def save_images(folder: Path, attack: AnyAttack, subject: Subject, chunk: Chunk, result: Result) -> dict[str, Tensor]:
     """Write each image and, under clean/, the centre of its ball. Returns the outcomes of the files."""
     rounded = to_bytes(attack, subject, chunk.images, chunk.labels, result, chunk.targets, chunk.indices)
-    for place, images in ((folder, rounded.images), (folder / "clean", centres(attack, chunk.images))):
+    for place, images in ((folder, rounded.images), (folder / "clean", unwrapped(attack, chunk.images)[1])):
         arrays = (images.float() * 255).round().byte().permute(0, 2, 3, 1).squeeze(3).numpy(force=True)
         for index, array in zip(chunk.indices.tolist(), arrays, strict=True):
             with atomic_write(place / _file(index)) as file:

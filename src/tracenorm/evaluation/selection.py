@@ -11,8 +11,7 @@ from torch import Tensor
 from tracenorm.attacks import Subject
 from tracenorm.data import ImageData
 from tracenorm.errors import InputError
-from tracenorm.evaluation.callback import chunk_size
-from tracenorm.evaluation.tally import Chunk
+from tracenorm.evaluation.tally import Chunk, images_per_chunk
 from tracenorm.results import balanced
 
 GLANCE, PROBE = 64, 500
@@ -47,7 +46,9 @@ class Selection:
         labels = data.test.labels.numpy()[order]
         by_class = labels.argsort(kind="stable")
         turn = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
-        order = order[by_class[np.lexsort((by_class, turn))]][: min(PROBE, 2 * chunk_size(data.info.shape, device))]
+        order = order[by_class[np.lexsort((by_class, turn))]][
+            : min(PROBE, 2 * images_per_chunk(data.info.shape, device))
+        ]
         chance = 1 / data.info.classes
         for looked in (order[:GLANCE], order):
             accuracy = balanced(data.test.labels.numpy()[looked], self._correct(subject, data, looked, device))
@@ -84,7 +85,7 @@ class Selection:
         self, subject: Subject, data: ImageData, indices: Sequence[int], device: torch.device, rank: int, ranks: int
     ) -> Iterator[Chunk]:
         """This process's share of the images, read one chunk at a time."""
-        size = self.chunk or chunk_size(data.info.shape, device)
+        size = self.chunk or images_per_chunk(data.info.shape, device)
         if ranks > 1:
             subject.predict(data.test.read(indices[:1]).to(device))
             # A random model's verdict draws follow the chunks, which must then not depend on the number of processes.
@@ -106,7 +107,7 @@ class Selection:
     def _correct(self, subject: Subject, data: ImageData, indices: np.ndarray, device: torch.device) -> np.ndarray:
         assert data.test.labels is not None
         correct = torch.zeros(len(data.test), dtype=torch.bool)
-        for part in data.test.chunks(indices, chunk_size(data.info.shape, device)):
+        for part in data.test.chunks(indices, images_per_chunk(data.info.shape, device)):
             # Other draws than the verdict's, or a random model would be judged on those that chose the images.
             predictions = subject.predict(data.test.read(part).to(device), self.seed + 1, torch.tensor(part))
             correct[part] = predictions.cpu() == data.test.labels[part]

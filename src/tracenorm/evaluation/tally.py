@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tracenorm.attacks import Attack, BlindSpot, Result, Subject
+from tracenorm.attacks.blind_spot import unwrapped
 from tracenorm.geometry import measure
 from tracenorm.results import Examples, Outcomes
 
@@ -26,6 +27,12 @@ class Chunk(NamedTuple):
     first: bool = False  # the costlier diagnostics and the example images come from one chunk alone
 
 
+def images_per_chunk(shape: Sequence[int], device: torch.device) -> int:
+    """How many images of this shape to attack together: enough to keep the model's batches full as images drop out."""
+    values = torch.Size(shape).numel()
+    return max(32, min(1000, 3_072_000 // values)) * (4 if device.type == "cuda" else 1)
+
+
 @dataclass(frozen=True)
 class Tally:
     """One attack at one radius, on some images."""
@@ -41,7 +48,7 @@ class Tally:
 def tally(attack: AnyAttack, subject: Subject, chunk: Chunk, result: Result, seconds: float) -> Tally:
     names = ("clean_correct", "success", "distance", "passes", "first_success_step", "score")
     columns = {"index": chunk.indices, "label": chunk.labels} | {name: getattr(result, name) for name in names}
-    chunk = chunk._replace(images=centres(attack, chunk.images))
+    chunk = chunk._replace(images=unwrapped(attack, chunk.images)[1])
     columns |= measure(result.images - chunk.images) | result.extras
     if chunk.targets is None:
         columns["robust"] = ~result.success
@@ -54,11 +61,6 @@ def tally(attack: AnyAttack, subject: Subject, chunk: Chunk, result: Result, sec
     examples = _examples(attack, subject, chunk, result) if chunk.first else None
     outcomes = {name: as_array(column) for name, column in columns.items()}
     return Tally(outcomes, result.flags, result.trusted, result.settings, seconds, examples)
-
-
-def centres(attack: AnyAttack, images: Tensor) -> Tensor:
-    """The images that the attack's balls lie around."""
-    return attack.shifted(images) if isinstance(attack, BlindSpot) else images
 
 
 def add_up(parts: Sequence[Tally]) -> Tally:

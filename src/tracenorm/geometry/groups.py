@@ -16,10 +16,8 @@ from tracenorm.geometry import regions
 from tracenorm.geometry.ball import Ball, ratio
 from tracenorm.geometry.lp import exponent
 from tracenorm.geometry.noise import Noise
+from tracenorm.geometry.overlap import cheapest_split
 from tracenorm.geometry.schatten import BlockBall
-from tracenorm.geometry.spectral import filter_singular_values
-
-SPLIT_ROUNDS = 60
 
 
 class GroupBall(BlockBall):
@@ -116,7 +114,7 @@ class GroupBall(BlockBall):
         return self._allow(noise.uniform(count).argsort(1) < ceil(self.fraction * count))
 
     def split(self, delta: Tensor) -> Tensor:
-        index = self._index(delta)
+        index = self.index(delta)
         patches = pad(delta.flatten(2), (0, 1)).gather(2, index.flatten(2)).view(index.shape)
         return patches.transpose(1, 2).flatten(2, 3)
 
@@ -124,12 +122,12 @@ class GroupBall(BlockBall):
         count, channels, height, width = like.shape
         patches = blocks.unflatten(2, (channels, -1)).transpose(1, 2).flatten(2)
         flat = blocks.new_zeros(count, channels, height * width + 1)
-        return flat.scatter_add_(2, self._index(like).flatten(2), patches)[..., :-1].reshape(like.shape)
+        return flat.scatter_add_(2, self.index(like).flatten(2), patches)[..., :-1].reshape(like.shape)
 
     def norm(self, delta: Tensor) -> Tensor:
         ball = self._placed(delta)
-        sizes = ball._cheapest_split(delta.double()) if self._latent else ball.block_norm(ball.split(delta))
-        return sizes.masked_fill((delta * (ball._coverage(delta) == 0)).flatten(1).any(1), inf).to(delta.dtype)
+        sizes = cheapest_split(ball, delta.double()) if self._latent else ball.block_norm(ball.split(delta))
+        return sizes.masked_fill((delta * (ball.coverage(delta) == 0)).flatten(1).any(1), inf).to(delta.dtype)
 
     def oracle(self, direction: Tensor) -> Tensor:
         return BlockBall.oracle(self._placed(direction), direction)
@@ -138,7 +136,7 @@ class GroupBall(BlockBall):
         return BlockBall.project(self._placed(delta), delta, eps)
 
     def shrink(self, delta: Tensor, eps: float) -> Tensor:
-        return super().shrink(delta * (self._placed(delta)._coverage(delta) > 0), eps)
+        return super().shrink(delta * (self._placed(delta).coverage(delta) > 0), eps)
 
     def _placed(self, like: Tensor) -> "GroupBall":
         """Groups and weights that do not depend on the clean images need no call of `around`."""
@@ -154,19 +152,20 @@ class GroupBall(BlockBall):
             boxes = regions.grid(self._size, self._stride, height, width) if self._boxes is None else self._boxes
             return regions.rectangle_pixels(boxes[None].to(images.device), height, width)
         if callable(self._segments):
-            labels = torch.as_tensor(self._segments(images), device=images.device)
+            labels = torch.as_tensor(self._segments(images.clone()), device=images.device)
         else:
             labels = regions.rows_for("The segments array", self._segments, indices)
         if labels.shape[1:] != (height, width):
             raise InputError(f"The segments have shape {tuple(labels.shape)}; give (N, {height}, {width}) labels.")
         return regions.segment_pixels(labels)
 
-    def _index(self, like: Tensor) -> Tensor:
+    def index(self, like: Tensor) -> Tensor:
+        """The (N, C, G, m, n) flat places of the groups' pixels."""
         pixels = self._placed(like)._pixels
         assert pixels is not None
         return pixels[:, None].expand(*like.shape[:2], -1, -1, -1)
 
-    def _coverage(self, like: Tensor) -> Tensor:
+    def coverage(self, like: Tensor) -> Tensor:
         """How many groups each pixel is in."""
         ones = torch.ones_like(like[:, :1])
         return self.merge(self.split(ones), ones)
@@ -181,42 +180,6 @@ class GroupBall(BlockBall):
         centred = (patches - ratio(patches.sum(-1, keepdim=True), count)) * inside
         deviation = ratio(centred.square().sum(-1), count[..., 0]).sqrt().amin(-1).clamp(min=1e-5)
         return 0.2 * deviation.amax(1, keepdim=True) / deviation
-
-    def _cheapest_split(self, delta: Tensor) -> Tensor:
-        """Douglas-Rachford on the split of delta among the groups. Every split that it visits is a valid bound."""
-        coverage = self._coverage(delta)
-
-        def complete(blocks: Tensor) -> Tensor:
-            return blocks + self.split(ratio(delta - self.merge(blocks, delta), coverage))
-
-        blocks = self._greedy_split(delta)
-        cheapest = self.block_norm(blocks)
-        if (self.p, self.r) != (1, 1):
-            return torch.minimum(cheapest, self.block_norm(complete(torch.zeros_like(blocks))))
-        used = self.split(delta).flatten(2).any(2)
-        weights = self.weights_like(cheapest)
-        threshold = (0.1 * blocks.flatten(2).norm(dim=2) / weights).amax(1, keepdim=True) * weights
-        cut = threshold.expand_as(used)[used][:, None]
-        for round_ in range(SPLIT_ROUNDS):
-            split = complete(blocks)
-            if round_ % 10 == 9:
-                cheapest = torch.minimum(cheapest, self.block_norm(split))
-            shrunk = torch.zeros_like(split)
-            shrunk[used] = filter_singular_values((2 * split - blocks)[used], lambda s: ratio((s - cut).relu(), s))
-            blocks = blocks + 1.5 * (shrunk - split)
-        return cheapest
-
-    def _greedy_split(self, delta: Tensor) -> Tensor:
-        """Give each pixel to the group around it that holds most of delta for its weight."""
-        blocks = self.split(delta)
-        energy = blocks.flatten(2).norm(dim=2)
-        rank = (energy / self.weights_like(energy)).argsort(1).argsort(1)
-        index = self._index(delta[:, :1])[:, 0]
-        claims = rank[..., None, None].expand_as(index)
-        owner = rank.new_zeros(len(delta), delta.shape[2:].numel() + 1)
-        owner.scatter_reduce_(1, index.flatten(1), claims.flatten(1), "amax")
-        owned = owner.gather(1, index.flatten(1)).view_as(index) == claims
-        return blocks * owned.repeat(1, 1, delta.shape[1], 1)
 
 
 def _valid_weights(weights: str | Tensor | None) -> bool:

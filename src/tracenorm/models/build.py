@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,27 +12,15 @@ from torch import Tensor, nn
 
 from tracenorm.errors import InputError
 from tracenorm.models.info import DataInfo
+from tracenorm.models.normalize import Normalize, statistics
 from tracenorm.models.resnets import Shape, named
 from tracenorm.models.saved import Saved
-from tracenorm.models.settings import class_list, image_size, per_channel
+from tracenorm.models.settings import class_list, image_size
 from tracenorm.models.sources import SOURCES, Network, explained
 from tracenorm.models.weights import align, find_weights, load_weights
 
 # Choices that change what a network computes and leave no mark on its weights.
 _UNMARKED = {"preactresnet18": ("shortcut", "raw or activated"), "dm_wideresnet": ("activation", "silu or relu")}
-
-
-class Normalize(nn.Module):
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.tensor(mean).view(1, -1, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor(std).view(1, -1, 1, 1), persistent=False)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return (images - self.mean) / self.std
 
 
 @dataclass(frozen=True)
@@ -138,7 +126,7 @@ def _build(
     shape, outputs = _accepted(network.module.float().cpu().eval(), shape, any_channels)
     if classes not in (None, outputs) or (names and len(names) != outputs):
         raise InputError(f"The model has {outputs} outputs; make model.classes and model.class_names agree with it.")
-    mean, std = _statistics(settings, stored, known, data, foreign, shape[0])
+    mean, std = statistics(settings, stored, known, data, foreign, shape[0])
 
     layers: dict[str, nn.Module] = {}
     if menet is not None:
@@ -199,30 +187,3 @@ def _accepted(network: nn.Module, shape: Shape, any_channels: bool) -> tuple[Sha
         with suppress(InputError):
             return (channels, *shape[1:]), count_outputs(network, (channels, *shape[1:]))
     return shape, count_outputs(network, shape)
-
-
-def _statistics(
-    settings: Mapping[str, Any],
-    stored: Mapping[str, Any],
-    known: Mapping[str, Any],
-    data: DataInfo,
-    foreign: bool,
-    channels: int,
-) -> tuple[list[float], list[float]]:
-    """The user's normalisation, else the file's, else the library's; a built-in network learns with the data's."""
-    chosen = {**known, **stored, **settings}
-    if "mean" not in settings and stored and settings["source"] == "custom":
-        raise InputError(
-            f"The file holds a normalisation that the factory's model has no place for; if the model lacks it set "
-            f"model.mean={stored['mean']} model.std={stored['std']}, else model.mean=0 model.std=1."
-        )
-    if ("mean" in chosen) != ("std" in chosen):
-        raise InputError("Only one of model.mean and model.std is set; set both.")
-    if "mean" not in chosen and settings["source"] == "builtin":
-        chosen = {"mean": data.mean, "std": data.std}
-        if foreign and (any(data.mean) or set(data.std) != {1}):
-            raise InputError(
-                "The weights do not say how their images were normalised; set model.mean=0 model.std=1 for not at all, "
-                f"or values such as model.mean={list(data.mean)} model.std={list(data.std)}.".replace(", 0", ",0")
-            )
-    return per_channel("mean", chosen.get("mean", 0), channels), per_channel("std", chosen.get("std", 1), channels)

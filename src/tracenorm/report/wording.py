@@ -19,10 +19,14 @@ def percent(fraction: float, n: int) -> str:
 
 
 def threat_at(threat: str, eps: float | None) -> str:
+    return f"{threat}, any distance" if eps is None else f"{threat}, ε = {radius(eps)}"
+
+
+def radius(eps: float | None) -> str:
     if eps is None:
-        return f"{threat}, any distance"
+        return "any"
     levels = round(eps * 255, 6)
-    return f"{threat}, ε = {levels:g}/255" if levels.is_integer() and round(eps, 4) != eps else f"{threat}, ε = {eps:g}"
+    return f"{levels:g}/255" if levels.is_integer() and round(eps, 4) != eps else f"{eps:g}"
 
 
 def short_paths(paths: Iterable[str]) -> dict[str, str]:
