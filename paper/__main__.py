@@ -55,14 +55,10 @@ def main(argv: Sequence[str] | None = None) -> None:
             print(f"$ tracenorm-{job.program} {shlex.join(arguments)}", flush=True)
             {"train": train, "attack": attack}[job.program].main(arguments)
 
-    if any(top.rglob("results.csv")):
+    if folders := [part for part in map(top.joinpath, _REPORTED) if any(part.rglob("results.csv"))]:
         (top / "tables.md").write_text(tables.all_tables(top))
-        write_report(
-            [part for part in map(top.joinpath, _REPORTED) if part.exists()],
-            top / "report.html",
-            export=top / "figures",
-        )
-        print(f"Tables: {top / 'tables.md'}\nFigures: {top / 'report.html'} and {top / 'figures'}")
+        write_report(folders, top / "report.html", export=None if options.trial else top / "figures")
+        print(f"Tables: {top / 'tables.md'}\nFigures: {top / 'report.html'}")
 
 
 if __name__ == "__main__":
