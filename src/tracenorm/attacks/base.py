@@ -217,13 +217,13 @@ class Attack(ABC):
             found["passes"] += known.passes[block].to(device)
             for name, values in found.items():
                 outcome[name][block][open_[block]] = values[attacked].to(outcome[name])
-            if subject.random:
+            if subject.random and eps > 0:
                 with seeded(device, "score", self.seed, int(part.indices[0])):
                     outcome["score"][block] = fooling_rate(subject, part, found["images"])
             flags |= search.flags
         if subject.random:
             outcome["success"] = task.met(subject.verdict(outcome["images"], self.seed, int(task.indices[0])))
-            outcome["passes"] += SCORE_DRAWS + 1
+            outcome["passes"] += SCORE_DRAWS * (eps > 0) + 1
             flags |= {"single_draw"} if search.draws == 1 else set()
         steps = outcome["first_success_step"].masked_fill(known.first_success_step == 0, 0)
         outcome["first_success_step"] = steps.masked_fill(~outcome["success"], -1)
