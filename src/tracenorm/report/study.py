@@ -119,6 +119,10 @@ def _identity(row: Row) -> tuple[str, ...]:
 def _checkpoints(rows: Sequence[Row]) -> list[Checkpoint]:
     groups, settings = grouped(rows, _identity), _settings(rows)
     paths = short_paths(row.checkpoint for row in rows)
+    for peers in grouped(rows, lambda row: row.data).values():
+        # Each data set has its own tables, where a model from elsewhere need not lengthen the names.
+        if len(own := short_paths(row.checkpoint for row in peers)) > 1:
+            paths |= own
     kinds = Counter((row.data, row.model, row.defense) for row, *_ in groups.values())
     seen: Counter[tuple[str, str]] = Counter()
     checkpoints = []
