@@ -186,7 +186,8 @@ class Attack(ABC):
         # A single step, or steps too short to cross the ball, leave none over to correct bfloat16's errors.
         exact = self.planned_steps == 1 or (judged and self.longest_path(eps) < 2 * eps)
         precision = "float32" if self.precision == "auto" and exact else self.precision
-        network = subject.searcher(task.images, precision, self.planned_steps)
+        # Without early stopping every planned step runs, so a copy repays sooner.
+        network = subject.searcher(task.images, precision, self.planned_steps * (1 if self.early_stop else 2))
         draws = (self.draws or DEFAULT_DRAWS) if subject.random else 1 if judged else self.draws or 1
         noise, stops = Noise(task.indices).fork(seed), self.early_stop or self.minimal
         return Search(subject, task, region, network, noise, draws=draws, early_stop=stops, judged=judged)

@@ -27,7 +27,7 @@ def guessed_width(model: nn.Module, images: Tensor) -> int:
     """Without a pass, from the first convolution; doubled, since a chunk of float32 has twice the bytes."""
     pixels = images.shape[2:].numel()
     first = next((layer for layer in model.modules() if isinstance(layer, nn.Conv2d)), None)
-    return pixels * (40 if first is None else max(10, 2 * first.out_channels // prod(first.stride)))
+    return pixels * (40 if first is None else min(80, max(10, 2 * first.out_channels // prod(first.stride))))
 
 
 @dataclass
