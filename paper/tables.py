@@ -67,7 +67,7 @@ def _lines(
 def accuracies(top: Path, keys: Sequence[str], defended: bool = True, clean: bool = False) -> str:
     lines = []
     for name, theirs, ours, auto in _lines(top, lambda line: (line["defense"] != "standard") == defended):
-        whole = _rows(top / "clean" / name)
+        whole = _rows(top / "clean" / name) if clean else []
         cells = [f"{theirs['clean']} / {f'{100 * whole[0].clean_accuracy:.2f}' if whole else ABSENT}"] * clean
         for key in keys:
             strongest = None if key == "cw" else COLUMNS[key].find_auto(auto)

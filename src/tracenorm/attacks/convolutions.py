@@ -21,12 +21,8 @@ class Frozen(nn.Module, ABC):
 
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
-        self.conv, self.size, self.stride, self.padding = (
-            conv,
-            conv.kernel_size[0],
-            conv.stride[0],
-            int(conv.padding[0]),
-        )
+        self.conv = conv
+        self.size, self.stride, self.padding = conv.kernel_size[0], conv.stride[0], int(conv.padding[0])
 
     def forward(self, images: Tensor) -> Tensor:
         return _Pass.apply(images, self)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from tracenorm.attacks.loop import Batch, Rule
 from tracenorm.attacks.search import Reading
+from tracenorm.geometry.ball import per_image
 
 
 @dataclass
@@ -38,5 +39,5 @@ class Smoothed(Rule):
         self.reports = share <= 0
         if not self.reports:
             noise = batch.noise.normal(*self.images.shape[1:])
-            deviation = torch.as_tensor(self.deviation).to(noise).view(-1, 1, 1, 1)
+            deviation = per_image(torch.as_tensor(self.deviation).to(noise))
             self.images = batch.region.clip(self.images.addcmul(deviation, noise, value=share))

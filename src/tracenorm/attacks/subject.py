@@ -1,6 +1,5 @@
 """A model under attack, with all that has been learned about it."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
@@ -135,20 +134,22 @@ class Subject:
         return judge
 
     def _checked_copy(self, judge: Network, images: Tensor, precision: str) -> Network | None:
-        def looks(network: Network) -> Iterator[Tensor]:
+        def looks(network: Network) -> Tensor:
+            logits = []
             # Other draws than the copy was made from, since it may have frozen one of them.
             for draw in range(COPY_DRAWS if self.random else 1):
                 with seeded(images.device, "check", draw):
-                    yield network.logits(images)
+                    logits.append(network.logits(images))
+            return torch.stack(logits)
 
         try:
             with seeded(images.device, "copy"):
                 forward, widest = fast_copy(self.model, images, precision == "bfloat16")
             copy = replace(judge, forward=forward, precision=precision, chunk=chunk_size(images, widest))
-            found = torch.stack(list(looks(copy)))
+            found = looks(copy)
         except Exception:  # Whatever keeps a model from being copied, the model itself still serves.
             return None
-        truth = torch.stack(list(looks(judge)))
+        truth = looks(judge)
         error, spread = ((each.amax(2) - each.amin(2)).mean(1).amax() for each in (found - truth, truth))
         copy.error = float(error)
         return copy if error <= spread * (0.03 if precision == "bfloat16" else 1e-3) else None

@@ -46,9 +46,8 @@ class Selection:
         labels = data.test.labels.numpy()[order]
         by_class = labels.argsort(kind="stable")
         turn = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
-        order = order[by_class[np.lexsort((by_class, turn))]][
-            : min(PROBE, 2 * images_per_chunk(data.info.shape, device))
-        ]
+        most = min(PROBE, 2 * images_per_chunk(data.info.shape, device))
+        order = order[by_class[np.lexsort((by_class, turn))]][:most]
         chance = 1 / data.info.classes
         for looked in (order[:GLANCE], order):
             accuracy = balanced(data.test.labels.numpy()[looked], self._correct(subject, data, looked, device))
