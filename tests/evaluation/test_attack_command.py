@@ -15,7 +15,7 @@ from PIL import Image
 from tracenorm.cli import attack_run
 from tracenorm.cli.attack import main
 from tracenorm.cli.attack_inputs import expand
-from tracenorm.cli.table import print_results
+from tracenorm.cli.report import print_results
 from tracenorm.data import prepare
 from tracenorm.evaluation.callback import AttackCallback
 from tracenorm.models.checkpoint import save

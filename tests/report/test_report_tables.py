@@ -198,6 +198,6 @@ with contextlib.suppress(SystemExit):
     main(["--help"])
 assert not {"matplotlib", "numpy"} & set(sys.modules)
 import tracenorm.report
-assert not {"torch", "matplotlib.pyplot"} & set(sys.modules)
+assert not {"torch", "matplotlib"} & set(sys.modules)
 """
     assert "--export" in subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout

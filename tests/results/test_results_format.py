@@ -153,5 +153,5 @@ def test_truncated_outcomes_are_named(tmp_path):
 
 
 def test_reading_and_printing_results_needs_no_torch():
-    code = "import sys, tracenorm.results, tracenorm.cli.table; sys.exit('torch' in sys.modules)"
+    code = "import sys, tracenorm.results, tracenorm.report; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

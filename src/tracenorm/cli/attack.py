@@ -15,7 +15,7 @@ def attack(cfg: DictConfig, job: Job) -> None:
         )
     with importing():
         from tracenorm.cli.attack_run import AttackRun
-        from tracenorm.cli.table import print_results
+        from tracenorm.cli.report import print_results
 
     evaluation = AttackRun(cfg, job)
     job.claim(**evaluation.check())

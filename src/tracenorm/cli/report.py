@@ -1,10 +1,20 @@
 """`tracenorm-report FOLDER...`: one page from results files alone."""
 
 import argparse
+import sys
 from pathlib import Path
 
 from tracenorm.cli.failures import one_line_errors
 from tracenorm.errors import InputError
+
+
+def print_results(folder: Path) -> None:
+    from tracenorm.report import as_text
+    from tracenorm.results import read_results, read_transfer
+
+    text = f"{as_text(read_results(folder), read_transfer(folder))}\nResults: {folder / 'results.csv'}"
+    encoding = sys.stdout.encoding or "utf-8"  # a name may have letters that the terminal lacks
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -169,7 +169,7 @@ def _merge(top: Path) -> None:
 
     folders = sorted((path.parent for path in top.rglob(RECORD)), key=lambda folder: (len(str(folder)), folder))
     if merge_results(folders, top):
-        from tracenorm.cli.table import print_results
+        from tracenorm.cli.report import print_results
         from tracenorm.report import write_report
 
         print_results(top)

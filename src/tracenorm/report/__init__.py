@@ -1,6 +1,7 @@
 """Tables, figures and the page, drawn from results files alone. No torch."""
 
-from tracenorm.report.page import write_report
+from tracenorm.report.page import as_html, write_report
 from tracenorm.report.pictures import draw_examples, draw_transfer
+from tracenorm.report.terminal import as_text
 
-__all__ = ["draw_examples", "draw_transfer", "write_report"]
+__all__ = ["as_html", "as_text", "draw_examples", "draw_transfer", "write_report"]

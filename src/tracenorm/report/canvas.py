@@ -1,16 +1,18 @@
 """Drawing with matplotlib, without pyplot and without touching the caller's settings."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable, Sequence
 from io import BytesIO
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from matplotlib import rc_context, rcParamsDefault
-from matplotlib.figure import Figure
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tracenorm.files import atomic_write
 from tracenorm.results import Row
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 WARNING_COLOUR = "#b3261e"
 _STYLE: dict[Any, Any] = {
@@ -35,6 +37,10 @@ class Drawing(NamedTuple):
 
     def render(self, kind: str) -> bytes:
         """As "png", "svg" or "pdf"."""
+        # Half a second that the terminal need not wait for.
+        from matplotlib import rc_context, rcParamsDefault
+        from matplotlib.figure import Figure
+
         defaults = {key: value for key, value in dict.items(rcParamsDefault) if key != "backend"}
         with rc_context(defaults | _STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")

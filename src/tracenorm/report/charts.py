@@ -1,17 +1,20 @@
 """Line charts: accuracy against radius and against steps, and the singular values of perturbations."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator
 
 from tracenorm.report.canvas import Drawing, place
 from tracenorm.report.study import Checkpoint, Score, Setting, grouped
 from tracenorm.report.wording import UNTRUSTED, one_line
 from tracenorm.results import WORST_CASE, Examples, Row
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#666666")
 
@@ -97,7 +100,8 @@ def _paint_curves(curves: Sequence[Curve], labels: Sequence[str], axis: str, fig
     axes.set_ylim(-2, 102)
     if axis == "Steps":
         axes.set_xscale("log")
-        axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}")
+        axes.locator_params("x", subs=(1, 2, 5))
+        axes.xaxis.set_major_formatter("{x:g}")
         axes.minorticks_off()
     _legend(figure, handles, legend)
 
@@ -122,7 +126,7 @@ def paint_spectra(examples: Examples, figure: Figure) -> None:
         axes.plot(np.arange(1, len(values) + 1), values, ".-", color=colour, linewidth=1, markersize=4)[0]
         for values, colour in zip(spectra, COLOURS, strict=False)
     ]
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.locator_params("x", nbins=6, integer=True)
     _legend(figure, handles, [f"image {position}" for position in examples.position[: len(handles)]], columns=3)
 
 

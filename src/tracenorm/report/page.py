@@ -1,15 +1,18 @@
 """The page, and the export of its tables and figures."""
 
+from __future__ import annotations
+
 import re
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from html import escape
 from itertools import groupby
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.figure import Figure
 
 from tracenorm.files import atomic_write
 from tracenorm.flags import MEANINGS
@@ -20,9 +23,13 @@ from tracenorm.report.pictures import paint_examples, paint_transfer
 from tracenorm.report.study import Checkpoint, grouped, read_folders
 from tracenorm.report.table import Table
 from tracenorm.report.tables import accuracy_tables, class_tables, norm_tables, transfer_table
+from tracenorm.report.terminal import as_text
 from tracenorm.report.transfer import matrices
 from tracenorm.report.wording import UNTRUSTED
 from tracenorm.results import Examples, Row, TransferRow, load_examples
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass
@@ -51,6 +58,11 @@ def write_report(
             for number, drawing in enumerate(section.drawings, 1):
                 words = re.sub(r"[^a-z0-9]+", "-", drawing.title.lower())[:80].strip("-")
                 drawing.save(Path(export, f"{name}-{number}-{words}.pdf"))
+
+
+def as_html(rows: Sequence[Row]) -> str:
+    """A self-contained fragment for a notebook."""
+    return f"<pre>{escape(as_text(rows))}</pre>"
 
 
 def _write(path: Path, text: str) -> None:

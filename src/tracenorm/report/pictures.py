@@ -1,17 +1,22 @@
 """Example images and the transfer heat map."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import partial
 from math import ceil, sqrt
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from tracenorm.report.canvas import WARNING_COLOUR, Drawing, place
 from tracenorm.report.transfer import Matrix, matrices
 from tracenorm.report.wording import UNTRUSTED, one_line, percent
 from tracenorm.results import Examples, TransferRow
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def draw_examples(examples: Examples, path: str | Path, title: str = "") -> None:

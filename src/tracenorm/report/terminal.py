@@ -1,9 +1,9 @@
-"""A results folder on the screen."""
+"""Results on the screen."""
 
 import json
 from collections.abc import Iterator, Sequence
+from io import StringIO
 from operator import attrgetter
-from pathlib import Path
 
 from rich import box
 from rich.console import Console
@@ -12,27 +12,25 @@ from rich.table import Table
 from tracenorm.flags import MEANINGS
 from tracenorm.report.transfer import Matrix, matrices
 from tracenorm.report.wording import radius, short_paths
-from tracenorm.results import Row, WorstCase, per_class, read_results, read_transfer, worst_cases
+from tracenorm.results import Row, TransferRow, WorstCase, per_class, worst_cases
 from tracenorm.results.outcomes import load_class_names
 
 SHOWN_CLASSES = 12
 
 
-def print_results(folder: Path) -> None:
-    """Per-class accuracy, transfer, then the table that ends with the worst cases, and what the diagnostics found."""
-    rows, transfer = read_results(folder), read_transfer(folder)
+def as_text(rows: Sequence[Row], transfer: Sequence[TransferRow] = ()) -> str:
+    """What the command prints."""
     cases = worst_cases(rows)
     names = short_paths([row.checkpoint for row in rows] + [line.target for line in transfer])
     # Names stay text, and a narrow screen wraps a line rather than cutting a figure short.
-    console = Console(markup=False, emoji=False, highlight=False, width=1000)
+    console = Console(file=(text := StringIO()), markup=False, emoji=False, highlight=False, width=1000)
     for table in (
         *_class_tables(rows, cases),
         *map(_transfer_table, matrices(transfer)),
         _main_table(rows, cases, names),
     ):
         console.print(table)
-    for note in (*_notes(rows), f"Results: {folder / 'results.csv'}"):
-        console.print(note)
+    return text.getvalue() + "\n".join(_notes(rows))
 
 
 def _main_table(rows: Sequence[Row], cases: Sequence[WorstCase], names: dict[str, str]) -> Table:
