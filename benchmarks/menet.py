@@ -13,8 +13,7 @@ import tracenorm as tn
 from benchmarks.attacks import contenders, ours, scorer
 from benchmarks.inputs import RESNET4B
 from benchmarks.timing import OURS, Line, Row, race
-from tracenorm.models import estimators
-from tracenorm.models.menet import MENet
+from tracenorm.models.menet import MENet, estimators
 
 BASELINE = "per-image NumPy"
 

@@ -22,6 +22,7 @@ from benchmarks.menet import PlainLayer
 from benchmarks.peers import PEERS
 from benchmarks.timing import FLOAT32, OURS, Line, Row, race
 from tracenorm.data import prepare
+from tracenorm.data.module import ImageDataModule
 from tracenorm.models.architectures import ARCHITECTURES
 from tracenorm.models.menet import MENet
 from tracenorm.training import NFGSM, Adversarial, Defense, Optimization, Trades, speed_up
@@ -155,7 +156,7 @@ def augmentation_row() -> Row:
             [Image.fromarray, transforms.RandomCrop(32, 4), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
         )
         plain = DataLoader(arrays, 128, shuffle=True, collate_fn=lambda batch: torch.stack(list(map(steps, batch))))
-        sides = {OURS: lambda: _drain(data.train_dataloader()), "torchvision": partial(_drain, plain)}
+        sides = {OURS: lambda: _drain(ImageDataModule(data).train_dataloader()), "torchvision": partial(_drain, plain)}
         return Line("Loading with augmentation", "CIFAR-10, 10000", race(sides, lambda _: {}))
 
     return "Loading arrays", run

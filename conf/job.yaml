@@ -16,7 +16,7 @@ hydra:
   output_subdir: null
   callbacks:
     sweep:
-      _target_: tracenorm.cli.sweep.SweepStart
+      _target_: tracenorm.cli.jobs.sweep.SweepStart
   job_logging:
     formatters:
       plain:

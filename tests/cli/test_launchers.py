@@ -12,8 +12,8 @@ from sweep_inputs import ROOT, figures, training
 from toy_job import start, until
 
 from tracenorm.cli import attack, train
-from tracenorm.cli.record import Record
-from tracenorm.cli.trainers import read_curves
+from tracenorm.cli.jobs.record import Record
+from tracenorm.cli.loggers.curves import read_curves
 from tracenorm.results import load_outcomes, read_results
 
 SLURM = ["hydra/launcher=submitit_slurm", "hydra.launcher.cpus_per_task=1"]

@@ -13,7 +13,7 @@ import torch
 from omegaconf import OmegaConf
 from toy_job import fails, main, start, until
 
-from tracenorm.cli import devices
+from tracenorm.cli.jobs import devices
 
 
 def seen(top):
@@ -71,7 +71,7 @@ def test_joblib_shares_the_cores_outlives_a_crash_and_leaves_no_orphan(tmp_path)
 def test_a_slot_goes_to_one_process_at_a_time_whichever_ends_first(tmp_path):
     script = """
 import pathlib, sys
-from tracenorm.cli.devices import hold_slot
+from tracenorm.cli.jobs.devices import hold_slot
 with hold_slot(pathlib.Path(sys.argv[1]), 2) as slot:
     print(slot, flush=True)
     sys.stdin.read()

@@ -13,7 +13,7 @@ from toy_job import main as toy
 from wandb.proto.wandb_internal_pb2 import Record
 
 from tracenorm.cli import attack, dashboard, train
-from tracenorm.cli.trainers import read_curves
+from tracenorm.cli.loggers.curves import read_curves
 from tracenorm.results import read_results
 
 WANDB = ["logger=wandb", "logger.mode=offline"]
@@ -168,6 +168,6 @@ def test_a_wandb_failure_costs_no_result_and_is_made_up_for(tmp_path, monkeypatc
 
 
 def test_the_default_logger_never_touches_wandb(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "tracenorm.cli.tracking", None)
+    monkeypatch.setitem(sys.modules, "tracenorm.cli.loggers.tracking", None)
     assert fails(["act=terminate", f"hydra.run.dir={tmp_path}"]) == 143
     assert not (tmp_path / "wandb").exists()

@@ -10,8 +10,8 @@ import pytest
 import torch
 from toy_job import fails, main, start, until
 
-from tracenorm.cli.record import occupy
-from tracenorm.cli.trainers import Curves, read_curves
+from tracenorm.cli.jobs.record import occupy
+from tracenorm.cli.loggers.curves import Curves, read_curves
 
 
 def snapshot(folder):

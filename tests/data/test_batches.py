@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,7 +11,8 @@ from torch.nn import functional as F
 
 from tracenorm.data import DataInfo, ImageData
 from tracenorm.data.arrays import ArraySet
-from tracenorm.data.module import _one_ahead, shift_and_flip
+from tracenorm.data.batches import _one_ahead, shift_and_flip
+from tracenorm.data.module import ImageDataModule
 
 
 def numbered(count, seed=0, epoch=0, rank=0, ranks=1, device="cpu", **config):
@@ -18,6 +21,7 @@ def numbered(count, seed=0, epoch=0, rank=0, ranks=1, device="cpu", **config):
     images = ArraySet("numbered", lambda: pixels, None)
     images.labels = torch.arange(count) % 3
     data = ImageData({"batch_size": 4} | config, DataInfo("toy", (1, 5, 5), 3), {"train": images, "test": images}, seed)
+    data = ImageDataModule(data)
     strategy = SimpleNamespace(root_device=torch.device(device))
     data.trainer = SimpleNamespace(current_epoch=epoch, global_rank=rank, world_size=ranks, strategy=strategy)
     return data
@@ -78,3 +82,8 @@ def test_batches_on_a_gpu_equal_those_on_the_cpu():
         assert on_gpu.is_cuda
         assert labels.is_cuda
         assert torch.allclose(on_gpu.cpu(), images)
+
+
+def test_data_and_models_are_imported_without_lightning():
+    code = "import sys, tracenorm.data, tracenorm.models.checkpoint; sys.exit('pytorch_lightning' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -8,6 +8,7 @@ from torch import nn
 
 from tracenorm.data import images as image_files
 from tracenorm.data import prepare
+from tracenorm.data.module import ImageDataModule
 from tracenorm.errors import InputError
 from tracenorm.models.checkpoint import save
 
@@ -206,7 +207,7 @@ def test_imagenet_streams_random_cuts_and_tests_on_val(tmp_path):
     fill(tmp_path, *(f"train/{name}/{i}.JPEG" for name in ("n01", "n02", "n03") for i in range(3)), "val/n03/0.JPEG")
     config = {"name": "imagenet", "root": tmp_path, "augment": {"min_area": 0.08}}
     _, data = prepare(TINY, config, training=True)
-    [(images, _)], [(again, _)] = data.train_dataloader(), data.train_dataloader()
+    [(images, _)], [(again, _)] = (ImageDataModule(data).train_dataloader() for _ in range(2))
     assert images.shape == (8, 3, 224, 224)
     assert torch.equal(images, again)
     assert len(images.unique(dim=0)) == 8

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tracenorm.errors import InputError
-from tracenorm.models.estimators import ESTIMATORS, complete, nuclear, shrink, soft_impute, usvt
 from tracenorm.models.menet import MENet
+from tracenorm.models.menet.estimators import ESTIMATORS, complete, nuclear, shrink, soft_impute, usvt
 
 
 def masked(shape, keep, count=3):

@@ -15,7 +15,7 @@ from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 from tracenorm.attacks import Subject
 from tracenorm.cli.attack_config import Suite, build_suite
 from tracenorm.cli.attack_inputs import Loader, expand
-from tracenorm.cli.job import Job
+from tracenorm.cli.jobs.job import Job
 from tracenorm.data import ImageData
 from tracenorm.errors import InputError
 from tracenorm.evaluation.recorder import PROGRESS, Holder, Recorder

@@ -4,9 +4,8 @@ import argparse
 from typing import Any
 
 from tracenorm.cli.failures import one_line_errors
+from tracenorm.cli.loggers import STEP
 from tracenorm.errors import InputError
-
-STEP = "trainer/global_step"
 
 
 def workspace(entity: str, project: str) -> Any:

@@ -21,10 +21,10 @@ import hydra
 from hydra.core.utils import env_override
 from omegaconf import DictConfig
 
-from tracenorm.cli import sweep
-from tracenorm.cli.cells import run_cell
 from tracenorm.cli.failures import TRACEBACKS, end_with, exit_on_sigterm, one_line_errors
-from tracenorm.cli.job import Job, JobFunction
+from tracenorm.cli.jobs import sweep
+from tracenorm.cli.jobs.cells import run_cell
+from tracenorm.cli.jobs.job import Job, JobFunction
 
 _LEADER = "TRACENORM_LEADER"  # the process that the user started; joblib's workers and DDP's ranks inherit it
 

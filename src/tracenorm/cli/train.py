@@ -2,7 +2,7 @@
 
 from omegaconf import DictConfig
 
-from tracenorm.cli.job import Job
+from tracenorm.cli.jobs.job import Job
 from tracenorm.cli.program import run
 from tracenorm.cli.startup import importing
 from tracenorm.errors import InputError

@@ -10,8 +10,9 @@ from omegaconf import DictConfig, OmegaConf
 from pytorch_lightning import Callback, seed_everything
 
 from tracenorm.cli.attack_config import build_suite
-from tracenorm.cli.job import Job
+from tracenorm.cli.jobs.job import Job
 from tracenorm.data import prepare
+from tracenorm.data.module import ImageDataModule
 from tracenorm.errors import InputError
 from tracenorm.evaluation import AttackCallback
 from tracenorm.models.checkpoint import describe
@@ -62,7 +63,7 @@ def fit(cfg: DictConfig, job: Job) -> None:
     if not job.finished:
         # Reading it here turns a damaged file into a one-line error.
         resumed = read_saved(checkpoints.last).path if checkpoints.last.exists() else None
-        trainer.fit(module, datamodule=data, ckpt_path=resumed, weights_only=True)
+        trainer.fit(module, datamodule=ImageDataModule(data), ckpt_path=resumed, weights_only=True)
     if job.is_first and checkpoints.best.exists():
         score = read_saved(checkpoints.best).content["callbacks"][checkpoints.state_key]["best_score"]
         measure = "robust validation accuracy" if module.validation else "validation accuracy"

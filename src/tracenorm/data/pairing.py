@@ -11,9 +11,9 @@ from torch import Tensor
 
 from tracenorm.data.classes import Written, map_classes
 from tracenorm.data.images import FileSet
-from tracenorm.data.module import ImageData
 from tracenorm.data.sets import ImageSet, View
 from tracenorm.data.sources import Source, open_source
+from tracenorm.data.splits import ImageData
 from tracenorm.errors import InputError
 from tracenorm.models.build import Model, build_model, count_outputs
 from tracenorm.models.info import DataInfo

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tracenorm.errors import InputError
+
 Shape = tuple[int, int, int]
 Indices = Sequence[int] | np.ndarray | Tensor
 
@@ -61,6 +63,11 @@ class ImageSet(ABC):
     @abstractmethod
     def identity(self) -> Any:
         """Primitives that change when the images do."""
+
+    def required_labels(self) -> Tensor:
+        if self.labels is None:
+            raise InputError("The images have no labels; put them in a folder per class, or add a labels.csv.")
+        return self.labels
 
     def name(self, index: int) -> str:
         return str(index)

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from tracenorm.errors import InputError
+from tracenorm.models.architectures.layers import Shape, named
 from tracenorm.models.info import DataInfo
 from tracenorm.models.normalize import Normalize, statistics
-from tracenorm.models.resnets import Shape, named
 from tracenorm.models.saved import Saved
 from tracenorm.models.settings import class_list, image_size
 from tracenorm.models.sources import SOURCES, Network, explained

@@ -14,7 +14,7 @@ from torch import nn
 
 from tracenorm.errors import InputError
 from tracenorm.models.architectures import ARCHITECTURES
-from tracenorm.models.resnets import Shape
+from tracenorm.models.architectures.layers import Shape
 
 _CLASS_COUNTS = ("classes", "num_classes", "n_classes")
 

@@ -1,6 +1,5 @@
 """Residual networks, with the parameter names that RobustBench's weight files use."""
 
-from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 
@@ -8,27 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tracenorm.errors import InputError
-
-Shape = tuple[int, int, int]
-
-
-def conv(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
-
-
-def named(**layers: nn.Module) -> nn.Sequential:
-    return nn.Sequential(OrderedDict(layers))
-
-
-def stem(shape: Shape, outputs: int) -> tuple[nn.Module, nn.Module]:
-    """The first convolution and its pooling: small images keep their resolution, large ones keep a quarter."""
-    if min(shape[1:]) < 128:
-        return conv(shape[0], outputs, 3), nn.Identity()
-    return conv(shape[0], outputs, 7, 2), nn.MaxPool2d(3, 2, 1)
-
-
-def average() -> nn.Module:
-    return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+from tracenorm.models.architectures.layers import Shape, average, conv, named, stem
 
 
 def _stage(block: Callable[..., nn.Module], inputs: int, outputs: int, stride: int, depth: int) -> nn.Sequential:

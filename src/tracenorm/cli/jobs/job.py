@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, cast
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from tracenorm.cli import devices, record, sweep
+from tracenorm.cli.jobs import devices, record, sweep
 from tracenorm.files import atomic_write
 
 if TYPE_CHECKING:
     import torch
     from pytorch_lightning import Trainer
 
-    from tracenorm.cli.tracking import Tracker
+    from tracenorm.cli.loggers.tracking import Tracker
 
 log = logging.getLogger(__name__)
 
@@ -71,13 +71,15 @@ class Job:
         else:
             self._begin(self._record, settings)
         if self.cfg.logger.name == "wandb" and not self._record.wandb_sent:
-            from tracenorm.cli.tracking import Tracker
+            from tracenorm.cli.loggers.tracking import Tracker
 
-            self._tracker = self._held.enter_context(Tracker(self, self._record, settings))
+            top = sweep.top_folder(self.hydra) if self.in_sweep else None
+            self._tracker = self._held.enter_context(Tracker(self.program, self.folder, top, self._record, settings))
 
     def trainer(self, **arguments: Any) -> "Trainer":
         """A Trainer from `cfg.trainer` and `arguments`, on this job's devices and with its logger."""
-        from tracenorm.cli.trainers import Curves, build_trainer
+        from tracenorm.cli.jobs.trainers import build_trainer
+        from tracenorm.cli.loggers.curves import Curves
 
         curves = Curves(self.folder, self._send_point)
         return build_trainer(self.cfg.trainer, self.device, logger=curves, default_root_dir=self.folder, **arguments)

@@ -15,9 +15,9 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from tracenorm.cli import devices
 from tracenorm.cli.failures import one_line_errors, report
-from tracenorm.cli.record import INCIDENTAL, RECORD, Record, is_under, occupy
+from tracenorm.cli.jobs import devices
+from tracenorm.cli.jobs.record import INCIDENTAL, RECORD, Record, is_under, occupy
 from tracenorm.errors import InputError
 from tracenorm.files import atomic_write
 
@@ -72,8 +72,12 @@ def outcome_file(hydra: Any, number: int) -> Path:
     return _state(hydra) / f"{number}.outcome"
 
 
+def top_folder(hydra: Any) -> Path:
+    return Path(hydra.runtime.cwd, hydra.sweep.dir)
+
+
 def _state(hydra: Any) -> Path:
-    return Path(hydra.runtime.cwd, hydra.sweep.dir, ".sweep")
+    return top_folder(hydra) / ".sweep"
 
 
 def _plan(hydra: Any) -> dict[str, Any]:
@@ -86,7 +90,7 @@ OmegaConf.register_new_resolver("cell", lambda job, _root_: _plan(_root_.hydra)[
 
 @contextmanager
 def _sweep(config: DictConfig) -> Iterator[None]:
-    hydra, top = config.hydra, _state(config.hydra).parent
+    hydra, top = config.hydra, top_folder(config.hydra)
     devices.check_share(config, True, ranks_provided(hydra))
     if launched_by(hydra, "LocalLauncher"):
         raise InputError("submitit_local starts every job at once on one device; use hydra/launcher=joblib.")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from tracenorm.errors import InputError
-from tracenorm.models.estimators import ESTIMATORS
+from tracenorm.models.menet.estimators import ESTIMATORS
 
 
 class MENet(nn.Module):

@@ -9,8 +9,8 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-from tracenorm.cli.devices import is_first_rank
 from tracenorm.cli.failures import end_with, report
+from tracenorm.cli.jobs.devices import is_first_rank
 from tracenorm.files import atomic_write
 
 

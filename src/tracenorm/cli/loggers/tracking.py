@@ -9,20 +9,17 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import uuid4
 
 import numpy as np
 from hydra.core.utils import env_override
 
-from tracenorm.cli.dashboard import STEP
-from tracenorm.cli.record import Record
-from tracenorm.cli.trainers import read_curves
+from tracenorm.cli.jobs.record import Record
+from tracenorm.cli.loggers import STEP
+from tracenorm.cli.loggers.curves import read_curves
 from tracenorm.errors import InputError
 from tracenorm.results import Row, load_examples, read_results
-
-if TYPE_CHECKING:
-    from tracenorm.cli.job import Job
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +27,10 @@ log = logging.getLogger(__name__)
 class Tracker:
     """A context that holds the run. After its first failure it warns once and sends nothing more."""
 
-    def __init__(self, job: "Job", record: Record, settings: dict[str, Any]) -> None:
-        self._job, self._record, self._settings = job, record, settings
+    def __init__(self, program: str, folder: Path, top: Path | None, record: Record, settings: dict[str, Any]) -> None:
+        """`top` is the folder of the job's sweep, if it is in one."""
+        self._program, self._folder, self._top = program, folder, top
+        self._record, self._settings = record, settings
         self._options = settings["logger"]
         if self._options["mode"] not in (None, "online", "offline"):
             raise InputError(f"logger.mode={self._options['mode']} is unknown; use online or offline.")
@@ -41,15 +40,15 @@ class Tracker:
 
     def __enter__(self) -> "Tracker":
         # Left alone, wandb stages files in the home folder, and reports its own errors even when offline.
-        store = str(self._job.folder / "wandb" / "store")
+        store = str(self._folder / "wandb" / "store")
         defaults = {"WANDB_DATA_DIR": store, "WANDB_CACHE_DIR": store, "WANDB_ERROR_REPORTING": "false"}
         self._held.enter_context(env_override({key: os.environ.get(key, value) for key, value in defaults.items()}))
         is_new = self._record.wandb_id is None
         self._record.wandb_id = self._record.wandb_id or uuid4().hex[:12]
-        self._record.write(self._job.folder)
+        self._record.write(self._folder)
         with self._guard():
             self._start()
-            for point in read_curves(self._job.folder) if is_new else ():
+            for point in read_curves(self._folder) if is_new else ():
                 self.send_point(point)
         return self
 
@@ -65,7 +64,7 @@ class Tracker:
         if self._failed:
             self._record.wandb_id = None  # the next attempt starts a run that has no gaps
         self._record.wandb_sent = self._complete and not self._failed
-        self._record.write(self._job.folder)
+        self._record.write(self._folder)
 
     def send_point(self, point: Mapping[str, float]) -> None:
         if not self._failed:
@@ -75,7 +74,7 @@ class Tracker:
     def send_results(self) -> None:
         if self._failed:
             return
-        folder = self._job.folder
+        folder = self._folder
         with self._guard():
             if (folder / "results.csv").exists():
                 self._run.log(_panels(read_results(folder)))
@@ -86,14 +85,13 @@ class Tracker:
     def _start(self) -> None:
         import wandb
 
-        job, options = self._job, self._options
-        top = Path(job.hydra.runtime.cwd, job.hydra.sweep.dir).resolve() if job.in_sweep else None
+        options, top = self._options, self._top and self._top.resolve()
         arguments: dict[str, Any] = {
             "id": self._record.wandb_id,
-            "dir": job.folder,
+            "dir": self._folder,
             "name": " ".join(each for each in self._record.overrides if not each.startswith("logger"))[:120] or None,
             "group": options["group"] or (top and f"{top.name}-{sha256(bytes(top)).hexdigest()[:6]}"),
-            "job_type": job.program,
+            "job_type": self._program,
             "config": self._settings,
             "settings": wandb.Settings(console="off", quiet=True),
         } | {key: options[key] for key in ("project", "entity", "tags")}
@@ -111,7 +109,7 @@ class Tracker:
         offline = self._run.offline
         self._run.finish(exit_code=int(not succeeded))
         if offline:
-            attempts = sorted(map(str, self._job.folder.glob(f"wandb/offline-run-*-{self._record.wandb_id}")))
+            attempts = sorted(map(str, self._folder.glob(f"wandb/offline-run-*-{self._record.wandb_id}")))
             log.info("W&B ran offline. To upload: wandb login && wandb sync %s", shlex.join(attempts))
 
     @contextmanager

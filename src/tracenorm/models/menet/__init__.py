@@ -1,0 +1,5 @@
+"""The ME-Net input layer and its matrix estimators."""
+
+from tracenorm.models.menet.layer import MENet
+
+__all__ = ["MENet"]
