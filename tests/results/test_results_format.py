@@ -26,6 +26,7 @@ from tracenorm.results import (
     worst_cases,
     write_results,
 )
+from tracenorm.results.rows import REVISIONS
 from tracenorm.results.sheets import read_sheet, write_sheet
 
 
@@ -138,7 +139,7 @@ def test_format_1_stays_readable_also_as_a_spreadsheet_saves_it(tmp_path):
     assert (row.checkpoint, row.eps, row.robust_accuracy, row.trusted) == ("=a", None, 0.5, False)
 
 
-@pytest.mark.parametrize(("text", "message"), [("format\n2\n", "newer"), ("a,b\n1,2\n", "not a readable")])
+@pytest.mark.parametrize(("text", "message"), [("format\n3\n", "newer"), ("a,b\n1,2\n", "not a readable")])
 def test_foreign_files_are_refused(tmp_path, text, message):
     (tmp_path / "results.csv").write_text(text)
     with pytest.raises(InputError, match=message):
@@ -155,3 +156,28 @@ def test_truncated_outcomes_are_named(tmp_path):
 def test_reading_and_printing_results_needs_no_torch():
     code = "import sys, tracenorm.results, tracenorm.report; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_format_1_gets_the_settings_that_it_ran_with_and_stays_format_1_when_merged(tmp_path):
+    old = [("pgd", "{}"), ("pgdnucl", '{"smoothing": 0.1}'), ("blind_spot", '{"inner": "PGD"}'), ("fgsm", "{}")]
+    write_results(tmp_path, [stored(tmp_path, name, [1], settings=settings, format=1) for name, settings in old])
+    rows = merge_results([tmp_path], tmp_path / "top")
+    assert [row.arguments.get("smoothing") for row in rows] == [0, 0.1, 0, None]
+    assert [row.arguments.get("soft_gradients") for row in rows] == [False, False, False, None]
+    assert {(row.arguments["revision"], row.format, row.auto_gain, row.name) for row in rows} == {(1, 1, None, "")}
+    assert read_results(tmp_path / "top") == rows
+
+
+def test_a_row_is_outdated_once_its_attack_has_a_higher_revision(tmp_path, monkeypatch):
+    monkeypatch.setitem(REVISIONS, "carlini_wagner", 2)
+    assert stored(tmp_path, "carlini_wagner", [1]).outdated
+    assert stored(tmp_path, "mine", [1], algorithm="CarliniWagner", settings='{"revision": 1}').outdated
+    assert not stored(tmp_path, "carlini_wagner", [1], settings='{"revision": 2}').outdated
+    assert not stored(tmp_path, "mine", [1]).outdated
+
+
+def test_the_audits_sample_is_counted():
+    audit = {"audited": np.array([1, 1, 0], bool), "audit_success": np.array([0, 1, 0], bool)}
+    figures = summarise(outcomes_of([0, 1, 1]) | audit)
+    assert (figures["audited"], figures["audit_broken"]) == (2, 1)
+    assert summarise(outcomes_of([1]))["audited"] is None

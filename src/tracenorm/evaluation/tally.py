@@ -88,4 +88,4 @@ def _examples(attack: AnyAttack, subject: Subject, chunk: Chunk, result: Result)
     indices, adversarial = chunk.indices[shown], result.images[shown]
     predictions = subject.predict(adversarial, attack.seed or 0, indices)
     columns = (indices, chunk.labels[shown], predictions, result.success[shown], chunk.images[shown], adversarial)
-    return Examples._make([*map(as_array, columns), ()])
+    return Examples._make([*map(as_array, columns), (), None])

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from tracenorm.results.migration import migrated
 from tracenorm.results.outcomes import load_class_names, load_outcomes
 from tracenorm.results.rows import ClassRow, Row, TransferRow
 from tracenorm.results.sheets import read_sheet, write_sheet
@@ -14,7 +15,7 @@ from tracenorm.results.worst import worst_cases
 
 def read_results(folder: str | Path) -> list[Row]:
     """The rows of the folder's results.csv, each with the full path of its outcomes."""
-    rows = read_sheet(Path(folder, "results.csv"), Row)
+    rows = map(migrated, read_sheet(Path(folder, "results.csv"), Row))
     return [replace(row, outcomes=str(Path(folder, row.outcomes).resolve())) for row in rows]
 
 

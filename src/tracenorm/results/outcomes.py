@@ -26,10 +26,14 @@ class Examples(NamedTuple):
     clean: np.ndarray
     adversarial: np.ndarray
     class_names: Sequence[str] = ()
+    distance: np.ndarray | None = None  # in the attack's own norm; `load_examples` takes it from the outcomes
+
+
+_STORED = Examples._fields[:-1]
 
 
 def save_outcomes(path: str | Path, outcomes: Outcomes, examples: Examples | None) -> None:
-    shown = examples._asdict() if examples else {}
+    shown = {name: getattr(examples, name) for name in _STORED} if examples else {}
     arrays: dict[str, Any] = outcomes | {f"examples.{name}": np.asarray(value) for name, value in shown.items()}
     with atomic_write(path) as file:
         np.savez(file, format=FORMAT, **arrays)
@@ -42,8 +46,9 @@ def load_outcomes(path: str | Path) -> Outcomes:
 
 def load_examples(path: str | Path) -> Examples:
     """Read the example images at `row.outcomes`."""
-    *arrays, names = _read(path, [f"examples.{name}" for name in Examples._fields]).values()
-    return Examples._make([*arrays, names.tolist()])
+    wanted = ["index", "distance", *(f"examples.{name}" for name in _STORED)]
+    index, distance, position, *arrays, names = _read(path, wanted).values()
+    return Examples._make([position, *arrays, names.tolist(), distance[np.searchsorted(index, position)]])
 
 
 def load_class_names(path: str | Path) -> list[str]:

@@ -1,8 +1,14 @@
 """The columns of the CSV files. Accuracies and rates are fractions; None is a blank cell."""
 
+import json
 from dataclasses import dataclass
+from typing import Any
 
-FORMAT = 1
+from tracenorm import flags
+from tracenorm.errors import InputError
+
+FORMAT = 2
+REVISIONS: dict[str, int] = getattr(flags, "REVISIONS", {})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -10,6 +16,7 @@ class Row:
     """A line of results.csv: one checkpoint under one attack setting at one radius."""
 
     checkpoint: str
+    name: str = ""  # the user's name for the model
     model: str = ""
     defense: str = ""
     data: str = ""
@@ -29,6 +36,9 @@ class Row:
     seed: int = 0
     trusted: bool = True
     flags: str = ""  # names from tracenorm.flags, separated by spaces
+    auto_gain: float | None = None  # the share of all the images that Auto would take off the robust accuracy
+    audited: int | None = None  # the images in the sample of Auto's last audit
+    audit_broken: int | None = None  # those of them that the audit broke
     balanced_clean_accuracy: float | None = None
     balanced_robust_accuracy: float | None = None
     success_rate: float | None = None  # over the correctly classified images, like the means
@@ -38,6 +48,8 @@ class Row:
     mean_rank: float | None = None
     mean_pixels: float | None = None
     median_distance: float | None = None  # minimal-norm attacks only; a failure counts as infinite
+    median_low: float | None = None
+    median_high: float | None = None
     mean_passes: float | None = None
     threat: str = ""  # the norm, and whatever else changes the attacker's task: targets, a mask, a shift
     random: bool = False
@@ -47,11 +59,37 @@ class Row:
     train_seed: int | None = None
     weights: str = ""  # digest of the model
     images: str = ""  # digest of the test images and labels: rows that share it can be paired image by image
+    algorithm: str = ""  # the class of the attack that searched, whatever `attack` calls it
     settings: str = "{}"  # JSON: the attack's arguments and its automatic choices
     command: str = ""
     versions: str = ""
     outcomes: str = ""  # the per-image file: relative to the folder on disk, a full path in memory
-    format: int = FORMAT
+    format: int = FORMAT  # of the release that made the row, also once it is copied to a newer file
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """`settings`, parsed."""
+        try:
+            return {**json.loads(self.settings or "{}")}
+        except (ValueError, TypeError):
+            raise InputError(
+                f"The settings of {self.attack} on {self.checkpoint} are not JSON; restore results.csv."
+            ) from None
+
+    @property
+    def outdated(self) -> bool:
+        """Whether the attack has become stronger since this row was made."""
+        today = max((revision for name, revision in REVISIONS.items() if self.is_made_by(name)), default=1)
+        return self.arguments.get("revision", 1) < today
+
+    def is_made_by(self, *names: str) -> bool:
+        """Whether the attack that searched has one of these config names."""
+        return _plain(self.algorithm or self.attack) in map(_plain, names)
+
+
+def _plain(name: str) -> str:
+    """A class and its config differ only in case and underscores: MinNorm and min_norm."""
+    return name.replace("_", "").lower()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -38,7 +38,8 @@ def read_sheet(path: Path, kind: type[Line]) -> list[Line]:
     try:
         with path.open(newline="", encoding="utf-8-sig") as file:
             lines = [line for line in csv.DictReader(file, restval="") if any(line.values())]
-        if all(int(line.get("format", FORMAT)) <= FORMAT for line in lines):
+        lines = [{"format": "1"} | line for line in lines]
+        if all(int(line["format"]) <= FORMAT for line in lines):
             return [kind(**{key: _parse(line[key], types[key]) for key in line if key in types}) for line in lines]
     except (OSError, ValueError, TypeError, KeyError, csv.Error) as error:
         raise InputError(f"{path} is not a readable results file ({error}); give a folder of attack results.") from None

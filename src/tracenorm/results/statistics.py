@@ -18,6 +18,20 @@ def interval(hits: int, n: int) -> tuple[float, float]:
     return low if hits else 0.0, high if hits < n else 1.0
 
 
+def fair_coin_cdf(n: int) -> np.ndarray:
+    """The chance of at most 0, 1, ..., n heads in n tosses."""
+    heads = np.arange(1, n + 1)
+    log_ways = np.append(0, np.log((n + 1 - heads) / heads).cumsum())
+    return np.exp(log_ways - n * np.log(2)).cumsum()
+
+
+def median_interval(values: np.ndarray) -> tuple[float, float]:
+    """A distribution-free 95% interval for the median of distances. Under six of them bound nothing."""
+    bounds = np.concatenate([[0], np.sort(values), [np.inf]])
+    rank = int((fair_coin_cdf(len(values)) <= 0.025).sum())
+    return float(bounds[rank]), float(bounds[-1 - rank])
+
+
 def per_class(labels: np.ndarray, correct: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The classes that occur, the number of images in each, and the accuracy on each."""
     classes, members, counts = np.unique(labels, return_inverse=True, return_counts=True)
@@ -61,5 +75,11 @@ def summarise(outcomes: Outcomes, *, norms: bool = False, minimal: bool = False)
     measured = clean & outcomes["success"] if minimal else clean
     for name in ("l2", "nuclear", "linf", "rank", "pixels"):
         figures[f"mean_{name}"] = mean(outcomes[name][measured]) if norms or minimal else None
-    figures["median_distance"] = float(np.median(outcomes["distance"][clean])) if minimal and clean.any() else None
+    for column, name in (("audited", "audited"), ("audit_broken", "audit_success")):
+        figures[column] = int(outcomes[name].sum()) if name in outcomes else None
+    figures |= dict.fromkeys(("median_distance", "median_low", "median_high"))
+    if minimal and clean.any():
+        distances = outcomes["distance"][clean]
+        figures["median_distance"] = float(np.median(distances))
+        figures["median_low"], figures["median_high"] = median_interval(distances)
     return figures

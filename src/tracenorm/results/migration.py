@@ -1,0 +1,20 @@
+"""Rows of earlier formats, brought to today's columns as they are read."""
+
+import json
+from dataclasses import replace
+
+from tracenorm.results.rows import Row
+
+# What a setting was in the rows that were stored before it existed.
+_ADDED_TO_ALL = {"revision": 1}
+_ADDED_TO_PGD = {"smoothing": 0.0, "soft_gradients": False}
+
+
+def migrated(row: Row) -> Row:
+    """The row with the settings that it was made with spelled out. `format` stays, since it dates the row's checks."""
+    if row.format > 1:
+        return row
+    settings = row.arguments
+    row = replace(row, algorithm=row.algorithm or settings.get("inner", ""))
+    added = _ADDED_TO_ALL | (_ADDED_TO_PGD if row.is_made_by("pgd", "pgdnucl") else {})
+    return replace(row, settings=json.dumps(settings | added | settings))
