@@ -131,7 +131,8 @@ def test_transfer_has_sources_down_and_targets_across():
 
 def test_curves_follow_radius_and_steps(tmp_path):
     grid = {(3, 10): 30, (1, 10): 80, (3, 100): 20, (1, 100): 70}
-    rows = [row(tmp_path, "a", "pgd", k, eps=eps, steps=steps, trusted=k != 30) for (eps, steps), k in grid.items()]
+    faults = {30: {"trusted": False, "flags": "weak_attack"}}
+    rows = [row(tmp_path, "a", "pgd", k, eps=e, steps=steps, **faults.get(k, {})) for (e, steps), k in grid.items()]
     checkpoints = study(tmp_path, rows)
     lines = painted(*radius_charts(checkpoints))
     assert lines["pgd-10 (untrusted)"].get_xydata().tolist() == [[1, 80], [3, 30]]

@@ -10,6 +10,7 @@ import numpy as np
 from tracenorm.results.outcomes import Outcomes, load_outcomes
 from tracenorm.results.rows import Row
 from tracenorm.results.statistics import summarise
+from tracenorm.results.trust import standing
 
 WORST_CASE = "worst case"
 
@@ -54,18 +55,15 @@ def _worst_case(members: Sequence[Row], eps: float) -> WorstCase:
         outcomes |= {"success": success[chosen], "robust": robust[chosen]}
     else:
         outcomes |= {"success": success.any(0), "robust": robust.all(0)}
-    flags = {flag for row in members for flag in row.flags.split()}
     row = replace(
         members[0],
-        **summarise(outcomes),
+        **summarise(outcomes) | standing(members),
         attack=WORST_CASE,
+        algorithm="",
         steps=None,
         start="",
         draws=None,
         seconds=sum(row.seconds for row in members),
-        flags=" ".join(sorted(flags)),
-        # A worst case is at most a trusted member's figure. One step cannot vouch, as most checks do not apply to it.
-        trusted=all(row.trusted for row in members) or any(row.trusted and (row.steps or 0) > 1 for row in members),
         settings="{}",
         outcomes="",
     )
