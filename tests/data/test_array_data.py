@@ -27,6 +27,10 @@ def opened(tmp_path):
     return open_with
 
 
+def test_mnist5k_has_the_digits_of_the_first_release_in_their_order():
+    assert prepare(TINY, {"name": "mnist5k"}, training=True)[1].fingerprint() == "7cc1975529101d18"
+
+
 def test_mnist5k_is_split_by_class_whatever_the_seed():
     _, data = prepare(None, config("data", "mnist5k"), training=True, seed=3)
     train, test = data.splits["train"], data.test
