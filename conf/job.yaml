@@ -17,15 +17,18 @@ hydra:
   callbacks:
     sweep:
       _target_: tracenorm.cli.jobs.sweep.SweepStart
+  hydra_logging:
+    root: {level: WARNING} # the launchers list every job; the sweep shows its own progress
   job_logging:
     formatters:
       plain:
-        format: "%(message)s"
+        format: "${fresh_line:}%(message)s"
     handlers:
       console:
         formatter: plain
       file:
         delay: true
+        encoding: utf-8
     loggers: # they announce every request of a download, or every table of a font
       fontTools: {level: WARNING}
       httpx: {level: WARNING}

@@ -31,8 +31,8 @@ def toy(cfg, job):
         raise ZeroDivisionError("a fault in the code")
     if cfg.act == "crash":
         os.kill(os.getpid(), signal.SIGKILL)
-    if cfg.act == "terminate":
-        _terminate_in_fit(job)
+    if cfg.act in ("terminate", "interrupt"):
+        _terminate_in_fit(job, signal.SIGTERM if cfg.act == "terminate" else signal.SIGINT)
     if cfg.act == "wait":
         (job.folder / "pid.log").write_text(str(os.getpid()))
         while not (job.folder / "go.log").exists():
@@ -41,12 +41,12 @@ def toy(cfg, job):
     (job.folder / "seen.json").write_text(json.dumps(seen | {"end": time.time()}))
 
 
-def _terminate_in_fit(job):
+def _terminate_in_fit(job, how):
     from pytorch_lightning.demos.boring_classes import BoringModel
 
     class Terminated(BoringModel):
         def on_train_batch_end(self, *_):
-            os.kill(os.getpid(), signal.SIGTERM)
+            os.kill(os.getpid(), how)
 
     job.trainer(max_epochs=2, enable_checkpointing=False).fit(Terminated())
 

@@ -2,9 +2,12 @@
 
 import os
 import random
+import shutil
 import signal
 import subprocess
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 import torch
@@ -62,6 +65,27 @@ def test_a_training_sweep_feeds_an_attack_sweep_that_merges_what_succeeded(check
     ]
     assert {row.steps for row in read_results(tmp_path)} == {2}
     assert "fwnucl" in (tmp_path / "report.html").read_text()
+
+
+def test_a_refused_cell_has_no_row_until_it_succeeds_again(checkpoints, tmp_path):
+    def sweep(*names):
+        paths = ",".join(str(tmp_path / name) for name in names)
+        with suppress(SystemExit):
+            attack.main(["-m", f"checkpoint={paths}", "attack=fgsm", "samples=2", f"hydra.sweep.dir={top}"])
+        return [Path(row.checkpoint).name for row in read_results(top)]
+
+    top = tmp_path / "sweep"
+    standard, menet = (checkpoints / cell / "checkpoints/last.ckpt" for cell in "01")
+    for name in "ab":
+        shutil.copy(standard, tmp_path / name)
+    assert sweep("a", "b") == ["a", "b"]
+    shutil.copy(menet, tmp_path / "b")
+    assert sweep("b") == ["a"]
+    (tmp_path / "a").unlink()
+    assert sweep("a") == []
+    assert not (top / "report.html").exists()
+    shutil.copy(standard, tmp_path / "b")
+    assert sweep("b") == ["b"]
 
 
 def test_joblib_gives_the_outcomes_of_a_sequence(grid, in_sequence, tmp_path):

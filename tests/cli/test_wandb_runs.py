@@ -143,6 +143,7 @@ def test_without_an_account_a_stopped_job_continues_its_run_offline(tmp_path, ca
 
     def offline_only(**arguments):
         assert arguments["mode"] == "offline"
+        assert arguments["resume"] == "allow"
         return init(**arguments)
 
     monkeypatch.setattr(wandb, "init", offline_only)

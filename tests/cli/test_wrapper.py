@@ -1,7 +1,7 @@
 """Errors, signals and the guard on earlier work, on a toy job."""
 
+import io
 import json
-import shutil
 import signal
 import subprocess
 import sys
@@ -37,6 +37,16 @@ def snapshot(folder):
         (["logger=wandb", "logger.mode=of"], "logger.mode=of"),
         (["-m", "cell=1,2", "trainer.devices=2"], "trainer.devices=2 cannot work in a sweep"),
         (["-m", "hydra/launcher=submitit_local"], "submitit_local"),
+        (["-m", "cell=interval(0,1)"], "no list of values"),
+        (
+            [
+                "-m",
+                "hydra/launcher=submitit_slurm",
+                "hydra.launcher.tasks_per_node=2",
+                "hydra.launcher.gpus_per_task=1",
+            ],
+            "gpus_per_node",
+        ),
     ],
 )
 def test_bad_input_gets_one_line(arguments, words, tmp_path, capsys):
@@ -64,6 +74,22 @@ def test_sigterm_inside_lightning_exits_with_143(tmp_path):
     assert fails(["act=terminate", f"hydra.run.dir={tmp_path}"]) == 143
     assert json.loads((tmp_path / "job.json").read_text())["products"] is None
     assert signal.getsignal(signal.SIGTERM) is before
+
+
+@pytest.mark.parametrize("mode", [[], ["-m"]])
+def test_ctrl_c_inside_lightning_exits_with_130(mode, tmp_path, capsys):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert fails([*mode, "act=interrupt", f"hydra.run.dir={tmp_path}", f"hydra.sweep.dir={tmp_path}"]) == 130
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert capsys.readouterr().err.count("Ctrl-C") == 1
+
+
+def test_an_accent_does_not_crash_an_ascii_terminal(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    main(["-m", f"hydra.sweep.dir='{tmp_path}/écureuil'"])
+    assert rb"\xe9cureuil" in sys.stdout.buffer.getvalue()
 
 
 def test_finished_work_is_skipped_wherever_it_ran_but_not_once_its_files_are_gone(tmp_path):
@@ -144,11 +170,11 @@ def test_resumed_curves_hold_each_point_once(tmp_path):
 
 @pytest.mark.parametrize("program", ["train", "attack"])
 def test_help_settings_and_typos_import_nothing_heavy(program, tmp_path):
-    launcher = "basic" if shutil.which("nvidia-smi") else "joblib"  # joblib asks torch to count the GPUs
+    sweep = ["-m", "hydra/launcher=joblib", "trainer.accelerator=cpu", "sead=1,2"]  # else torch counts the GPUs
     script = f"""
 import sys
 from tracenorm.cli.{program} import main
-for argv in (["--help"], ["--cfg", "job"], ["sead=1"], ["-m", "hydra/launcher={launcher}", "sead=1,2"]):
+for argv in (["--help"], ["--cfg", "job"], ["sead=1"], {sweep}):
     try:
         main(argv)
     except SystemExit as stop:

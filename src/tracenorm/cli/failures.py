@@ -1,6 +1,7 @@
 """How a command ends when it does not succeed: one line, and never with status 0."""
 
 import errno
+import io
 import os
 import signal
 import sys
@@ -9,7 +10,7 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import NoReturn, TextIO
 
 from hydra.errors import HydraException, OverrideParseException
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
@@ -54,12 +55,24 @@ def report(error: Exception) -> str:
     if line is None or os.environ.get(TRACEBACKS) == "1":
         traceback.print_exception(error)
     line = " ".join((line or f"{type(error).__name__}: {error}").split())
-    print(f"Error: {line}", file=sys.stderr)
+    print(f"{fresh_line(sys.stderr)}Error: {line}", file=sys.stderr)
     return line
+
+
+def escape_unprintable() -> None:
+    """Write what the terminal cannot encode, such as an accented class name, as an escape. stderr does so already."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def fresh_line(stream: TextIO) -> str:
+    """What a message starts with, to take the place of a progress bar that stands on a terminal's last line."""
+    return "\r\x1b[K" if stream.isatty() else ""
 
 
 @contextmanager
 def one_line_errors() -> Iterator[None]:
+    escape_unprintable()
     try:
         yield
     except BrokenPipeError:  # `--help | head`
@@ -68,7 +81,16 @@ def one_line_errors() -> Iterator[None]:
         report(error)
         raise SystemExit(1) from None
     except KeyboardInterrupt:
-        raise SystemExit(128 + signal.SIGINT) from None
+        _interrupted()
+    except SystemExit as stop:
+        if stop.code == 1 and isinstance(stop.__context__, KeyboardInterrupt):  # Lightning's answer to Ctrl-C
+            _interrupted()
+        raise
+
+
+def _interrupted() -> NoReturn:
+    print("Stopped by Ctrl-C; the same command into the same folder resumes.", file=sys.stderr)
+    raise SystemExit(128 + signal.SIGINT) from None
 
 
 @contextmanager

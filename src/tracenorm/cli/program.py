@@ -19,9 +19,16 @@ from functools import cache, partial, update_wrapper
 
 import hydra
 from hydra.core.utils import env_override
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
-from tracenorm.cli.failures import TRACEBACKS, end_with, exit_on_sigterm, one_line_errors
+from tracenorm.cli.failures import (
+    TRACEBACKS,
+    end_with,
+    escape_unprintable,
+    exit_on_sigterm,
+    fresh_line,
+    one_line_errors,
+)
 from tracenorm.cli.jobs import sweep
 from tracenorm.cli.jobs.cells import run_cell
 from tracenorm.cli.jobs.job import Job, JobFunction
@@ -30,6 +37,7 @@ _LEADER = "TRACENORM_LEADER"  # the process that the user started; joblib's work
 
 # The presets in conf/hydra/launcher carry the launchers' own names, which Hydra 1.3 supports with a warning.
 warnings.filterwarnings("ignore", message=r"\s*'hydra/launcher/\w+' is validated against ConfigStore schema")
+OmegaConf.register_new_resolver("fresh_line", lambda: fresh_line(sys.stdout), replace=True)
 
 
 def run(name: str, function: JobFunction, argv: list[str] | None = None) -> None:
@@ -50,12 +58,13 @@ def run(name: str, function: JobFunction, argv: list[str] | None = None) -> None
 
 
 def _task(name: str, function: JobFunction, command: str, cfg: DictConfig) -> None:
+    escape_unprintable()  # A launcher's worker has streams of its own.
     job = Job(name, command, cfg)
     leader = int(os.environ.get(_LEADER, os.getpid()))
     if leader != os.getpid() and not sweep.launched_by(job.hydra, "Slurm"):
         _follow(leader)
     if job.in_sweep:
-        run_cell(partial(job.run, function), sweep.outcome_file(job.hydra, job.hydra.job.num))
+        run_cell(partial(job.run, function), sweep.cell_of(job.hydra))
     else:
         with one_line_errors():  # before Hydra adds lines of its own
             job.run(function)

@@ -8,6 +8,7 @@ from typing import Any, cast
 from hydra.utils import get_class
 from omegaconf import DictConfig, OmegaConf
 from pytorch_lightning import Callback, seed_everything
+from pytorch_lightning.callbacks import LambdaCallback
 
 from tracenorm.cli.attack_config import build_suite
 from tracenorm.cli.jobs.job import Job
@@ -53,6 +54,7 @@ def fit(cfg: DictConfig, job: Job) -> None:
     checkpoints = Checkpoints(job.folder / "checkpoints", {"tracenorm": header})
     # The monitor comes first, to finish its epoch before the averaged weights are swapped out again.
     callbacks = [*_monitor(settings["monitor"], data.config, seed), checkpoints]
+    callbacks.append(LambdaCallback(on_train_batch_end=lambda *_: job.report_progress(module.progress)))
     if defense["averaging"] is not None:
         callbacks.append(moving_average(defense["averaging"], job.device))
 

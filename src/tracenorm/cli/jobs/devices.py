@@ -1,7 +1,6 @@
 """Each process's share of the machine: a device, and a number of threads."""
 
 import os
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,6 +17,13 @@ from tracenorm.errors import InputError
 if TYPE_CHECKING:
     import torch
 
+# Each with whether it looks for parameters that get no gradient.
+DDP_STRATEGIES = {"ddp": False, "ddp_find_unused_parameters_false": False, "ddp_find_unused_parameters_true": True}
+BOUND_TASKS = (
+    "Every rank must see all of its node's GPUs, and Slurm shows each task fewer; "
+    "ask for them with --gpus-per-node (hydra.launcher.gpus_per_node), not with --gpus-per-task."
+)
+
 
 def cores() -> int:
     from joblib import cpu_count
@@ -26,19 +32,24 @@ def cores() -> int:
     return min(usable, int(os.environ.get("SLURM_CPUS_PER_TASK", usable)))
 
 
-def gpus(cfg: DictConfig) -> int:
-    if OmegaConf.select(cfg, "trainer.accelerator", default="auto") not in ("auto", "gpu", "cuda"):
-        return 0
+def gpus(cfg: DictConfig) -> tuple[str, int]:
+    """The kind of GPU that `trainer.accelerator` allows on this machine, and how many there are of it."""
+    asked = OmegaConf.select(cfg, "trainer.accelerator") or "auto"
+    if asked not in ("auto", "gpu", "cuda", "mps"):
+        return "cpu", 0
     import torch
 
-    return torch.cuda.device_count()
+    if asked != "mps" and torch.cuda.device_count():
+        return "cuda", torch.cuda.device_count()
+    # DDP does not run on Apple's device, so several ranks share the CPU.
+    if asked != "cuda" and torch.backends.mps.is_available() and not _ddp_option(cfg):
+        return "mps", 1
+    return "cpu", 0
 
 
 def slots(cfg: DictConfig) -> int:
     """How many jobs fit on this machine at once."""
-    # Without a driver there is no GPU, and the sweep's parent need not import torch to learn it.
-    on_gpus = gpus(cfg) * cfg.jobs_per_gpu if shutil.which("nvidia-smi") else 0
-    return on_gpus or max(1, cores() // (cfg.threads or 1))
+    return gpus(cfg)[1] * cfg.jobs_per_gpu or max(1, cores() // (cfg.threads or 1))
 
 
 def is_first_rank() -> bool:
@@ -46,7 +57,20 @@ def is_first_rank() -> bool:
 
 
 def slurm_starts_ranks() -> bool:
-    return int(os.environ.get("SLURM_NTASKS", 1)) > 1
+    if int(os.environ.get("SLURM_NTASKS", 1)) == 1:
+        return False
+    from pytorch_lightning.plugins.environments import SLURMEnvironment
+
+    # salloc sets the task count too. Lightning exempts its shell, but also the steps that srun starts from there.
+    return SLURMEnvironment.detect() or int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
+
+
+def _ddp_option(cfg: DictConfig) -> str | None:
+    """The trainer's first option that asks for DDP, as typed."""
+    for key, single in (("devices", 1), ("num_nodes", 1), ("strategy", "auto")):
+        if (value := OmegaConf.select(cfg, f"trainer.{key}")) not in (None, single):
+            return f"trainer.{key}={value}"
+    return None
 
 
 def check_share(cfg: DictConfig, in_sweep: bool, ranks_provided: bool) -> None:
@@ -55,16 +79,14 @@ def check_share(cfg: DictConfig, in_sweep: bool, ranks_provided: bool) -> None:
         if not isinstance(value, int) or value < 1:
             raise InputError(f"{key}={value} is not a whole number of at least 1; give one such as 2.")
     strategy = OmegaConf.select(cfg, "trainer.strategy") or "auto"
-    if strategy not in ("auto", "ddp", "ddp_find_unused_parameters_true", "ddp_find_unused_parameters_false"):
+    if strategy not in ("auto", *DDP_STRATEGIES):
         raise InputError(f"trainer.strategy={strategy} is not supported; use auto or ddp.")
-    if in_sweep and not ranks_provided:
-        # Lightning starts a rank by running the command again, which would run the whole sweep again.
-        for key, single in (("devices", 1), ("num_nodes", 1), ("strategy", "auto")):
-            if (value := OmegaConf.select(cfg, f"trainer.{key}")) not in (None, single):
-                raise InputError(
-                    f"trainer.{key}={value} cannot work in a sweep, where a job has one device and no DDP; drop -m, "
-                    "spread the jobs with hydra/launcher=joblib, or use Slurm with hydra.launcher.tasks_per_node."
-                )
+    # Lightning starts a rank by running the command again, which would run the whole sweep again.
+    if in_sweep and not ranks_provided and (option := _ddp_option(cfg)):
+        raise InputError(
+            f"{option} cannot work in a sweep, where a job has one device and no DDP; drop -m, "
+            "spread the jobs with hydra/launcher=joblib, or use Slurm with hydra.launcher.tasks_per_node."
+        )
 
 
 @contextmanager
@@ -91,19 +113,32 @@ def share(cfg: DictConfig, workers: int, locks: Path) -> Iterator["torch.device"
         import torch
 
     with ExitStack() as stack:
-        available, workers = gpus(cfg), min(workers, slots(cfg))
+        (kind, available), workers = gpus(cfg), min(workers, slots(cfg))
         index = int(os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", 0)))
         chosen = OmegaConf.select(cfg, "trainer.devices")
         if workers > 1:
             index = stack.enter_context(hold_slot(locks, slots(cfg))) % max(available, 1)
         elif OmegaConf.is_list(chosen) and index < len(chosen):
             index = chosen[index]
+        if available and slurm_starts_ranks() and available < int(os.environ.get("SLURM_NTASKS_PER_NODE", index + 1)):
+            raise InputError(BOUND_TASKS)
         if available and index not in range(available):
             raise InputError(f"trainer.devices={chosen} needs GPU {index}, but there are {available}; ask for fewer.")
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(cfg.threads or max(1, min(torch.get_num_threads(), cores() // workers)))
         if cfg.threads:  # Lightning divides the cores among DDP ranks unless this is set
             stack.enter_context(env_override({"OMP_NUM_THREADS": str(cfg.threads)}))
-        if available:
-            torch.cuda.set_device(index)
-        yield torch.device("cuda", index) if available else torch.device("cpu")
+        yield _started(torch.device(kind, index)) if available else torch.device("cpu")
+
+
+def _started(device: "torch.device") -> "torch.device":
+    """torch counts GPUs without starting them, so an old driver or a busy card shows only at the first kernel."""
+    import torch
+
+    from tracenorm.models.sources import explained
+
+    with explained(f"The GPU {device} cannot be used", "check the driver, or give trainer.accelerator=cpu"):
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        torch.ones(1, device=device)
+    return device

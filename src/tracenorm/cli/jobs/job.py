@@ -1,6 +1,8 @@
 """What a job function is handed: its folder, its device, its Trainer and the guard on earlier work."""
 
 import logging
+import math
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,6 +12,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from tracenorm.cli.jobs import devices, record, sweep
+from tracenorm.cli.jobs.cells import FAILED
 from tracenorm.files import atomic_write
 
 if TYPE_CHECKING:
@@ -38,11 +41,12 @@ class Job:
         self._record: record.Record | None = None
         self._tracker: Tracker | None = None
         self._held = ExitStack()
+        self._reported_at = -math.inf
 
     def run(self, function: JobFunction) -> None:
         devices.check_share(self.cfg, self.in_sweep, sweep.ranks_provided(self.hydra))
         workers, locks = sweep.neighbours(self.hydra)
-        if workers > 1 and self.hydra.job.num and "trainer" in self.cfg:  # Two jobs' bars would overwrite each other.
+        if self.in_sweep and "trainer" in self.cfg:  # The sweep shows one display for all its jobs.
             OmegaConf.update(self.cfg, "trainer.enable_progress_bar", False, force_add=True)
         with self._held:
             self.device = self._held.enter_context(devices.share(self.cfg, workers, locks))
@@ -84,6 +88,12 @@ class Job:
         curves = Curves(self.folder, self._send_point)
         return build_trainer(self.cfg.trainer, self.device, logger=curves, default_root_dir=self.folder, **arguments)
 
+    def report_progress(self, share: float) -> None:
+        """Tell the sweep, if there is one, what share of this job is done. It may be called at every step."""
+        if self.in_sweep and self.is_first and time.monotonic() > self._reported_at + 1:
+            self._reported_at = time.monotonic()
+            sweep.cell_of(self.hydra).report_progress(share)
+
     def _send_point(self, point: dict[str, float]) -> None:
         if self._tracker:
             self._tracker.send_point(point)
@@ -101,6 +111,7 @@ class Job:
         if not self.finished:
             claimed.products = record.products(self.folder)
             claimed.write(self.folder)
+        (self.folder / FAILED).unlink(missing_ok=True)
         # Only now, so that nothing W&B does can cost the results.
         if self._tracker:
             self._tracker.send_results()

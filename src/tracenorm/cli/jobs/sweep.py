@@ -3,12 +3,11 @@
 import json
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from itertools import count
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from itertools import count, product
 from pathlib import Path
 from typing import Any
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
@@ -17,6 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from tracenorm.cli.failures import one_line_errors, report
 from tracenorm.cli.jobs import devices
+from tracenorm.cli.jobs.cells import FAILED, Cell
 from tracenorm.cli.jobs.record import INCIDENTAL, RECORD, Record, is_under, occupy
 from tracenorm.errors import InputError
 from tracenorm.files import atomic_write
@@ -67,9 +67,9 @@ def neighbours(hydra: Any) -> tuple[int, Path]:
     return _plan(hydra)["workers"], _state(hydra)
 
 
-def outcome_file(hydra: Any, number: int) -> Path:
-    """Empty once job `number` has succeeded, its error once it has failed, and absent until then."""
-    return _state(hydra) / f"{number}.outcome"
+def cell_of(hydra: Any) -> Cell:
+    """The cell of the job that this config belongs to."""
+    return Cell(_state(hydra), hydra.job.num, Path(hydra.runtime.output_dir))
 
 
 def top_folder(hydra: Any) -> Path:
@@ -94,16 +94,21 @@ def _sweep(config: DictConfig) -> Iterator[None]:
     devices.check_share(config, True, ranks_provided(hydra))
     if launched_by(hydra, "LocalLauncher"):
         raise InputError("submitit_local starts every job at once on one device; use hydra/launcher=joblib.")
+    if ranks_provided(hydra) and hydra.launcher.gpus_per_task:
+        raise InputError(devices.BOUND_TASKS)
     if (top / RECORD).exists() or ((top / "results.csv").exists() and not _state(hydra).exists()):
         raise InputError(f"{top} holds the results of other work; choose another folder, or delete this one.")
-    cells = _cells(hydra)
+    grid = _grid(hydra)
     with occupy(top):
-        for earlier in _state(hydra).glob("*.outcome"):
+        for earlier in (*_state(hydra).glob("*.outcome"), *_state(hydra).glob("*.progress")):
             earlier.unlink()
+        folders = _folders(top, grid)
         with atomic_write(_state(hydra) / "plan.json") as file:
-            file.write(json.dumps({"workers": _workers(config, len(cells)), "folders": _folders(top, cells)}).encode())
+            file.write(json.dumps({"workers": _workers(config, len(grid)), "folders": folders}).encode())
+        cells = [Cell(_state(hydra), number, top / name) for number, name in enumerate(folders)]
         try:
-            yield
+            with _display(cells) if OmegaConf.select(config, "trainer.enable_progress_bar") else nullcontext():
+                yield
         except Exception as error:
             # Slurm's launcher gives up at the first job that the cluster lost, while the others still run.
             if type(error).__module__.startswith("submitit"):
@@ -111,13 +116,30 @@ def _sweep(config: DictConfig) -> Iterator[None]:
             if not any(_state(hydra).glob("*.outcome")):
                 raise
             report(error)
-        _conclude(hydra, top, cells)
+        _conclude(top, cells, grid)
 
 
-def _cells(hydra: Any) -> list[list[str]]:
+def _display(cells: Sequence[Cell]) -> AbstractContextManager[None]:
+    from tracenorm.cli.jobs.progress import showing_progress
+
+    records = {cell: Record.read(cell.folder) for cell in cells}
+    pending = [cell for cell, record in records.items() if not (record and record.finished(cell.folder))]
+    return showing_progress(cells, pending)
+
+
+def _grid(hydra: Any) -> list[tuple[str, ...]]:
+    """Each job's overrides, in the order in which Hydra numbers the jobs."""
     typed = [*(f"{key}={value}" for key, value in (hydra.sweeper.params or {}).items()), *hydra.overrides.task]
     loader = GlobalHydra.instance().config_loader()
-    return BasicSweeper.split_arguments(OverridesParser.create(loader).parse_overrides(typed), None)[0]
+    choices = {}
+    for override in OverridesParser.create(loader).parse_overrides(typed):
+        key = override.get_key_element()
+        if override.is_sweep_override() and not override.is_discrete_sweep():
+            raise InputError(f"{override.input_line} has no list of values; give {key}=A,B or {key}=range(START,STOP).")
+        swept = override.is_sweep_override()
+        values = override.sweep_string_iterator() if swept else [override.get_value_element_as_str()]
+        choices[key] = [f"{key}={value}" for value in values]
+    return list(product(*choices.values()))
 
 
 def _workers(config: DictConfig, jobs: int) -> int:
@@ -151,12 +173,13 @@ def _await_slurm(hydra: Any) -> None:
             SlurmJob(folder, submitted.name.removesuffix("_submitted.pkl")).wait()
 
 
-def _conclude(hydra: Any, top: Path, cells: Sequence[Sequence[str]]) -> None:
+def _conclude(top: Path, cells: Sequence[Cell], grid: Sequence[Sequence[str]]) -> None:
     failures = []
-    for number, cell in enumerate(cells):
-        outcome = outcome_file(hydra, number)
-        if error := outcome.read_text() if outcome.exists() else "It did not finish.":
-            failures.append(f"  #{number} {' '.join(cell)}: {error}")
+    for cell, overrides in zip(cells, grid, strict=True):
+        if cell.outcome() is None:
+            cell.conclude("It did not finish.")
+        if error := cell.outcome():
+            failures.append(f"  #{cell.number} {' '.join(overrides)}: {error}")
     if not failures:
         print(f"All {len(cells)} jobs finished: {top}")
     try:
@@ -169,13 +192,16 @@ def _conclude(hydra: Any, top: Path, cells: Sequence[Sequence[str]]) -> None:
 
 
 def _merge(top: Path) -> None:
-    from tracenorm.results import merge_results
+    from tracenorm.results import merge_results, write_results
 
     folders = sorted((path.parent for path in top.rglob(RECORD)), key=lambda folder: (len(str(folder)), folder))
-    if merge_results(folders, top):
+    if merge_results([folder for folder in folders if not (folder / FAILED).exists()], top):
         from tracenorm.cli.report import print_results
         from tracenorm.report import write_report
 
         print_results(top)
         write_report([top], top / "report.html")
         print(f"Report: {top / 'report.html'}")
+    elif (top / "results.csv").exists():  # An earlier start's table must not stand for this one's.
+        write_results(top, [])
+        (top / "report.html").unlink(missing_ok=True)

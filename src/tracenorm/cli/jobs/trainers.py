@@ -4,17 +4,23 @@ import logging
 import os
 import signal
 import warnings
+from datetime import timedelta
 from typing import Any, cast
 
 import torch
 from omegaconf import DictConfig, OmegaConf
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import LambdaCallback
-from pytorch_lightning.plugins.environments import LightningEnvironment, SLURMEnvironment
+from pytorch_lightning.plugins.environments import ClusterEnvironment, LightningEnvironment, SLURMEnvironment
+from pytorch_lightning.strategies import DDPStrategy, StrategyRegistry
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from tracenorm.cli.jobs.devices import slurm_starts_ranks
+from tracenorm.cli.jobs.devices import DDP_STRATEGIES, slurm_starts_ranks
 from tracenorm.errors import InputError
+from tracenorm.models.sources import explained
+
+# Ranks meet only after all their images, and one may draw far harder images than another. Lightning waits 30 minutes.
+RANK_PATIENCE = timedelta(days=7)
 
 
 def build_trainer(settings: DictConfig, device: torch.device, **given: Any) -> Trainer:
@@ -28,10 +34,10 @@ def build_trainer(settings: DictConfig, device: torch.device, **given: Any) -> T
         arguments["devices"] = [device.index]
 
     arguments["plugins"] = list(arguments.get("plugins", ()))
-    if "TORCHELASTIC_RUN_ID" not in os.environ:  # Lightning detects torchrun
-        # Requeueing is submitit's task; Lightning's own would save a checkpoint in the middle of an epoch.
-        environment = SLURMEnvironment(auto_requeue=False) if slurm_starts_ranks() else LightningEnvironment()
-        arguments["plugins"].append(environment)
+    for name, find_unused in DDP_STRATEGIES.items():  # Lightning looks its strategy up by name, `auto` too.
+        StrategyRegistry.register(
+            name, DDPStrategy, override=True, find_unused_parameters=find_unused, timeout=RANK_PATIENCE
+        )
 
     # Lightning's SIGTERM handler exits with 0, and under DDP waits for a broadcast that no other rank joins.
     handler = signal.getsignal(signal.SIGTERM)
@@ -44,6 +50,18 @@ def build_trainer(settings: DictConfig, device: torch.device, **given: Any) -> T
         "ignore", ".*(LeafSpec|`srun`|smaller than the logging interval|does not have many workers)"
     )
     try:
+        if "TORCHELASTIC_RUN_ID" not in os.environ:  # Lightning detects torchrun
+            arguments["plugins"].append(_environment())
         return Trainer(**arguments)
+    except InputError:
+        raise
     except (MisconfigurationException, TypeError, ValueError) as error:
         raise InputError(f"Lightning refuses the trainer settings ({error}); correct the trainer.* option.") from None
+
+
+def _environment() -> ClusterEnvironment:
+    if not slurm_starts_ranks():
+        return LightningEnvironment()
+    with explained("Lightning refuses this Slurm job", "ask Slurm for --ntasks-per-node, as many as trainer.devices"):
+        # Requeueing is submitit's task; Lightning's own would save a checkpoint in the middle of an epoch.
+        return SLURMEnvironment(auto_requeue=False)

@@ -88,6 +88,7 @@ class Tracker:
         options, top = self._options, self._top and self._top.resolve()
         arguments: dict[str, Any] = {
             "id": self._record.wandb_id,
+            "resume": "allow",
             "dir": self._folder,
             "name": " ".join(each for each in self._record.overrides if not each.startswith("logger"))[:120] or None,
             "group": options["group"] or (top and f"{top.name}-{sha256(bytes(top)).hexdigest()[:6]}"),
@@ -99,7 +100,7 @@ class Tracker:
         if mode == "online":
             try:
                 if wandb.login(prompt=False, verify=False):
-                    self._run = wandb.init(mode="online", resume="allow", **arguments)
+                    self._run = wandb.init(mode="online", **arguments)
             except wandb.Error as error:
                 log.warning("W&B cannot be reached (%s); logging offline.", error)
         self._run = self._run or wandb.init(mode="disabled" if mode == "disabled" else "offline", **arguments)
