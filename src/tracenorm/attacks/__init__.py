@@ -1,26 +1,25 @@
-"""White-box attacks on any module from (N, C, H, W) images in [0, 1] to logits."""
+"""White-box attacks on any callable from (N, C, H, W) images in [0, 1] to scores. Each has a file of its own."""
 
 from tracenorm.attacks.apgd import APGD
 from tracenorm.attacks.auto import Auto
-from tracenorm.attacks.base import Attack
 from tracenorm.attacks.blind_spot import BlindSpot
 from tracenorm.attacks.carlini_wagner import CarliniWagner
+from tracenorm.attacks.checks import diagnose
 from tracenorm.attacks.deepfool import DeepFool
-from tracenorm.attacks.diagnostics import diagnose
-from tracenorm.attacks.fast_copy import native_bfloat16
-from tracenorm.attacks.frank_wolfe import FWNucl
-from tracenorm.attacks.gradient import FGM, FGSM, IFGSM, MIFGSM, PGD, PGDNucl
+from tracenorm.attacks.fgm import FGM
+from tracenorm.attacks.fgsm import FGSM
+from tracenorm.attacks.fwnucl import FWNucl
+from tracenorm.attacks.ifgsm import IFGSM
 from tracenorm.attacks.jsma import JSMA
-from tracenorm.attacks.quantize import to_bytes
-from tracenorm.attacks.result import Result
+from tracenorm.attacks.loop.attack import Attack
+from tracenorm.attacks.loop.result import Result
+from tracenorm.attacks.mifgsm import MIFGSM
+from tracenorm.attacks.pgd import PGD
+from tracenorm.attacks.pgdnucl import PGDNucl
 from tracenorm.attacks.square import Square
-from tracenorm.attacks.subject import Subject
-from tracenorm.attacks.wrappers import BPDA, EOT
 
 __all__ = [
     "APGD",
-    "BPDA",
-    "EOT",
     "FGM",
     "FGSM",
     "IFGSM",
@@ -36,8 +35,5 @@ __all__ = [
     "PGDNucl",
     "Result",
     "Square",
-    "Subject",
     "diagnose",
-    "native_bfloat16",
-    "to_bytes",
 ]

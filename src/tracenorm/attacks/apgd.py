@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tracenorm.attacks import outlook
-from tracenorm.attacks.gradient import Restarted, require_projection
-from tracenorm.attacks.loop import Batch, Rule
-from tracenorm.attacks.region import Region
-from tracenorm.attacks.search import Reading
+from tracenorm.attacks.loop import Rule
+from tracenorm.attacks.loop.batch import Batch
+from tracenorm.attacks.loop.gradients import Reading
+from tracenorm.attacks.gradient import Restarted
+from tracenorm.attacks.loop.early_stopping import steps_to_cross
+from tracenorm.geometry import Region
 from tracenorm.geometry.ball import per_image
 
 
@@ -25,8 +26,13 @@ def checkpoints(steps: int) -> dict[int, int]:
 
 
 class AdaptiveStep(Rule):
+    """z <- project(x + size * ascent(g)), then x <- project(3/4 z + 1/4 (2 x - x_previous)).
+
+    At each checkpoint, an image whose loss has stalled halves its step and returns to its best point.
+    """
+
     def patience(self, region: Region) -> float:
-        return outlook.steps_to_cross(region, 2 * region.eps)
+        return steps_to_cross(region, 2 * region.eps)
 
     def begin(self, batch: Batch, start: Tensor) -> None:
         self.images = self.previous = self.best = batch.region.clip(start)
@@ -62,7 +68,7 @@ class APGD(Restarted):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_projection(self)
+        self.require_projection()
 
     def rule(self, eps: float) -> Rule:
         return AdaptiveStep()

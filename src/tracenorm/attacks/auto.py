@@ -11,15 +11,19 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from tracenorm.attacks import losses
-from tracenorm.attacks.base import Attack
-from tracenorm.attacks.frank_wolfe import FrankWolfeStep
-from tracenorm.attacks.gradient import ProjectedStep, VertexStep
-from tracenorm.attacks.loop import Batch, Rule, run
-from tracenorm.attacks.outlook import cosine_between
-from tracenorm.attacks.search import Search
-from tracenorm.attacks.smoothing import Smoothed
+from tracenorm.attacks.loop import Rule
+from tracenorm.attacks.loop.batch import Batch
+from tracenorm.attacks.loop.run import run
+from tracenorm.attacks.loop.search import Search
+from tracenorm.attacks.loop import losses
+from tracenorm.attacks.loop.attack import Attack
+from tracenorm.attacks.loop.input_noise import InputNoise
+from tracenorm.attacks.fgsm import VertexStep
+from tracenorm.attacks.fwnucl import FrankWolfeStep
+from tracenorm.attacks.pgd import ProjectedStep
 from tracenorm.attacks.square import random_search
+from tracenorm.runtime.gradient_check import cosines as cosine_between
+from tracenorm.flags import faults
 from tracenorm.geometry import LpBall
 
 RIVALS = 9
@@ -38,11 +42,11 @@ class _Cascade:
         self.search, self.criterion, self.effort = search, criterion, effort
         self.runs = 0
         self.everyone = torch.ones_like(search.done)
-        logits, goals = search.clean_logits, search.task.goals
-        self.clean_margin = search.task.margin(logits)
+        logits, goals = search.clean_logits, search.problem.goals
+        self.clean_margin = search.problem.margin(logits)
         self.clean_leads = losses.without(logits - losses.logit_of(logits, goals)[:, None], goals)
-        self.leads = search.leads = self.clean_leads.to(search.best_margin).clone()
-        self.rivals = 0 if search.task.targeted else min(RIVALS, logits.shape[1] - 1)
+        self.leads = search.best.class_margins = self.clean_leads.to(search.best.margin).clone()
+        self.rivals = 0 if search.problem.targeted else min(RIVALS, logits.shape[1] - 1)
 
     def attack(self) -> None:
         search, rugged = self.search, ~self.everyone
@@ -50,7 +54,7 @@ class _Cascade:
             # Projected steps only approach a vertex of a spectral ball, where a nearly linear loss has its peak.
             run(batch, VertexStep(), 1, batch.region.clean)
         self.climb(self.everyone, 10, start=search.region.clean)
-        if search.gradients_work:
+        if search.source.exists:
             self.scout()
             before = self.gain()
             self.climb(self.everyone, 20, blurs=[0.3])
@@ -64,7 +68,7 @@ class _Cascade:
             rugged |= self.gain() > 1.01 * before
             self.restart(rugged)
         # Noise would decide which proposals a random search keeps, and in training nothing has checked for noise.
-        if not search.subject.random and (search.judged or not search.gradients_work):
+        if not search.model.traits.random and (search.judged or not search.source.exists):
             self.search_blindly(rugged)
 
     def scout(self) -> None:
@@ -82,7 +86,7 @@ class _Cascade:
         """The cosine between the gradients at the clean image and at the best point."""
         cosines = torch.ones_like(self.clean_margin)
         if (batch := self._batch(self.everyone)) is not None:
-            ends = (batch.read(at, gradient=True).gradient for at in (batch.region.clean, self.search.best[batch.rows]))
+            ends = (batch.read(at, gradient=True).gradient for at in (batch.region.clean, self.search.best.images[batch.rows]))
             cosines[batch.rows] = cosine_between(*ends).to(cosines)
         return cosines
 
@@ -96,9 +100,9 @@ class _Cascade:
 
     def search_blindly(self, rugged: Tensor) -> None:
         """Where a few blind proposals beat the gradients, the gradients are not to be believed."""
-        search, survivors, before = self.search, ~self.search.fooled & ~self.search.done, self.gain()
+        search, survivors, before = self.search, ~self.search.verdict.success & ~self.search.done, self.gain()
         self.guess(self.everyone, 10)
-        blocked = search.subject.blocks_gradients
+        blocked = bool(faults(search.flags))
         misled = self.everyone if blocked else survivors & (self.gain() > 1.05 * before)
         if not blocked and int(misled.sum()) >= max(3, int(survivors.sum()) / 4):
             search.flags.add("gradient_free_wins")
@@ -107,11 +111,11 @@ class _Cascade:
 
     def gain(self) -> Tensor:
         """How far each image's margin has come."""
-        return (self.search.best_margin - self.clean_margin).clamp(min=0)
+        return (self.search.best.margin - self.clean_margin).clamp(min=0)
 
     def within(self, reach: float, rank: int = 0) -> Tensor:
         """The images whose way still to go is at most `reach` times the way that they have come."""
-        lead = self.leads.topk(rank + 1).values[:, rank] if rank else self.search.best_margin
+        lead = self.leads.topk(rank + 1).values[:, rank] if rank else self.search.best.margin
         return -lead <= reach * sqrt(max(1, self.effort)) * self.gain()
 
     def rival(self, rank: int) -> Tensor:
@@ -140,8 +144,8 @@ class _Cascade:
             rule = ProjectedStep(2 * region.eps, decays=True, momentum=momentum, box_aware=not signs)
         if blurs:
             batch = batch.repeated(len(blurs))
-            rule = Smoothed(rule, region.clean.new_tensor(blurs).repeat_interleave(len(rows)))
-        batch = batch if rivals is None else replace(batch, rivals=rivals[..., rows].flatten())
+            rule = InputNoise(rule, region.clean.new_tensor(blurs).repeat_interleave(len(rows)))
+        batch = batch if rivals is None else replace(batch, target_classes=rivals[..., rows].flatten())
         run(batch, rule, self._scaled(steps), batch.random_start() if start is None else start[rows])
 
     def guess(self, chosen: Tensor, steps: int) -> None:

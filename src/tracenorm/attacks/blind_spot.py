@@ -6,14 +6,15 @@ from math import isfinite
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from tracenorm.attacks.auto import Auto
-from tracenorm.attacks.base import Attack
-from tracenorm.attacks.result import Result
-from tracenorm.attacks.subject import Subject
-from tracenorm.attacks.task import checked_task
+from tracenorm.attacks.loop.attack import Attack
+from tracenorm.attacks.loop.problem import checked_images
+from tracenorm.attacks.loop.result import Result
 from tracenorm.errors import InputError
+from tracenorm.runtime import ReferenceModel
+from tracenorm.runtime.adapter import Model
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,17 +59,16 @@ class BlindSpot:
 
     def shifted(self, images: Tensor) -> Tensor:
         with torch.inference_mode(False):
-            images = checked_task(images, torch.zeros(len(images)), None, None).images
-            return (self.scale * (images - 0.5) + 0.5 + self.shift).clamp(0, 1)
+            return (self.scale * (checked_images(images) - 0.5) + 0.5 + self.shift).clamp(0, 1)
 
     def __call__(
-        self, model: nn.Module | Subject, images: Tensor, labels: Any, targets: Any = None, indices: Any = None
+        self, model: Model | ReferenceModel, images: Tensor, labels: Any, targets: Any = None, indices: Any = None
     ) -> Result:
         return self.curve(model, images, labels, [self.eps], targets, indices)[0]
 
     def curve(
         self,
-        model: nn.Module | Subject,
+        model: Model | ReferenceModel,
         images: Tensor,
         labels: Any,
         radii: Sequence[Any],
@@ -79,9 +79,9 @@ class BlindSpot:
         strict = [None if eps is None else self.scale * eps for eps in radii]
         results = self.attack.curve(model, self.shifted(images), labels, radii + strict, targets, indices)
         pairs = zip(results[: len(radii)], results[len(radii) :], strict=True)
-        return [replace(result, extras={"strict_success": stricter.success}) for result, stricter in pairs]
+        return [replace(result, extras=result.extras | {"strict_success": stricter.success}) for result, stricter in pairs]
 
-    def perturb(self, model: nn.Module, images: Tensor, labels: Any, targets: Any = None) -> Tensor:
+    def perturb(self, model: Model | ReferenceModel, images: Tensor, labels: Any, targets: Any = None) -> Tensor:
         return self.attack.perturb(model, self.shifted(images), labels, targets)
 
 

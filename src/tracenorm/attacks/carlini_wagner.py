@@ -1,17 +1,20 @@
 """The attack of Carlini and Wagner (2017): Adam on a distance penalty plus c times the margin's hinge."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from math import sqrt
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from tracenorm.attacks.base import Attack
-from tracenorm.attacks.gradient import cosine
-from tracenorm.attacks.loop import Batch, Rule, run
-from tracenorm.attacks.losses import Loss
-from tracenorm.attacks.search import Reading, Search
+from tracenorm.attacks.loop import Rule
+from tracenorm.attacks.loop.batch import Batch
+from tracenorm.attacks.loop.gradients import Reading
+from tracenorm.attacks.loop.run import run
+from tracenorm.attacks.loop.search import Search
+from tracenorm.attacks.loop.minimal import MinimalAttack
+from tracenorm.attacks.loop.losses import Loss
+from tracenorm.attacks.pgd import cosine
 from tracenorm.geometry import Ball
 from tracenorm.geometry.ball import per_image, ratio
 
@@ -49,11 +52,9 @@ class PenaltyStep(Rule):
         distance = torch.linalg.vector_norm(delta.flatten(1), 2 if self.tau is None else torch.inf, dim=1)
         distance = distance.masked_fill(~fools, torch.inf)
         smallest.this_round[batch.rows] = torch.minimum(distance, smallest.this_round[batch.rows])
-        better = (distance < smallest.distance[batch.rows]).nonzero()[:, 0]
-        smallest.images[batch.rows[better]], smallest.distance[batch.rows[better]] = (
-            self.images[better],
-            distance[better],
-        )
+        better = distance < smallest.distance[batch.rows]
+        smallest.images[batch.rows] = self.images.where(per_image(better), smallest.images[batch.rows])
+        smallest.distance[batch.rows] = distance.where(better, smallest.distance[batch.rows])
 
         slope = delta.mul_(2) if self.tau is None else delta.sign().mul_(delta.abs() > per_image(self.tau))
         slope.addcmul_(per_image(self.const * ~fools), reading.gradient, value=-1)
@@ -66,14 +67,13 @@ class PenaltyStep(Rule):
 
 
 @dataclass(frozen=True, eq=False)
-class CarliniWagner(Attack):
+class CarliniWagner(MinimalAttack):
     """In L2, `search_steps` rounds search each image's c; in Linf, its threshold tau.
 
     `initial_const` (c) and `step_size` default to values fitted to each image by linearising the model there.
     A success must lead by `confidence` logits.
     """
 
-    eps: Any = None
     _: KW_ONLY
     norm: str | Ball = "l2"
     steps: int = 100
@@ -82,17 +82,20 @@ class CarliniWagner(Attack):
     step_size: Any = None
     confidence: float = 0.0
     loss: str | Loss = "margin"
-    minimal: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_ball("l2", "linf")
 
+    @property
+    def planned_steps(self) -> int:
+        return self.steps
+
     def search(self, search: Search) -> None:
         everyone = Batch.of(search, search.open_rows(), self.criterion)
         rows, l2 = everyone.rows, self.ball.name == "l2"
-        smallest = _Smallest(search.best, *torch.full_like(search.best_margin, torch.inf).repeat(2, 1))
-        rivals, guess, slope = self._linearise(everyone)
+        smallest = _Smallest(search.best.images, *torch.full_like(search.best.margin, torch.inf).repeat(2, 1))
+        nearest_classes, guess, slope = self._linearise(everyone)
         const = 3 * guess / slope if l2 else 1 / slope
         if self.initial_const is not None:
             const = torch.full_like(const, self.initial_const)
@@ -101,10 +104,10 @@ class CarliniWagner(Attack):
         going = torch.arange(len(rows), device=rows.device)
         for round_ in range(self.search_steps):
             before, batch = smallest.distance[rows], everyone.take(going)
-            if round_ == 0 and rivals is not None:
-                batch = Batch(search, batch.rows, batch.region, batch.noise, batch.criterion, rivals)
+            if round_ == 0 and nearest_classes is not None:
+                batch = replace(batch, target_classes=nearest_classes)
             reach = torch.where(before.isfinite(), before, guess * 2**round_)[going]
-            spread = sqrt(search.best.shape[1:].numel()) if l2 else 1
+            spread = sqrt(search.region.clean.shape[1:].numel()) if l2 else 1
             rate = 0.2 * reach / spread if self.step_size is None else torch.full_like(reach, self.step_size)
             rule = PenaltyStep(
                 smallest, self.confidence, (knob if l2 else const)[going], rate, None if l2 else knob[going]
@@ -126,37 +129,33 @@ class CarliniWagner(Attack):
         search, clean, dual = batch.search, batch.region.clean, 2 if self.ball.name == "l2" else 1
         wrong = search.clean_logits[batch.rows].scatter(1, batch.goals[:, None], -torch.inf)
         classes, goals = (
-            wrong.topk(1 if search.task.targeted else min(9, wrong.shape[1] - 1)).indices,
+            wrong.topk(1 if search.problem.targeted else min(9, search.wrong_classes)).indices,
             batch.goals[:, None],
         )
 
-        def leads(logits: Tensor, place: slice) -> Tensor:
+        def margins(logits: Tensor, place: slice) -> Tensor:
             return logits.gather(1, classes[place]) - logits.gather(1, goals[place])
 
-        reading = search.read(batch.rows, clean, leads)
+        reading = batch.read_objective(clean, margins)
         slopes = torch.linalg.vector_norm(reading.gradients.flatten(2), dual, dim=2)
-        gaps = leads(reading.logits, slice(None)).abs().to(slopes) + self.confidence
+        gaps = margins(reading.logits, slice(None)).abs().to(slopes) + self.confidence
         guess, nearest = (gaps / slopes).nan_to_num(torch.inf, torch.inf).min(1, keepdim=True)
         # A flat model would suggest a distance beyond the pixel box.
         largest = 0.1 * (sqrt(clean.shape[1:].numel()) if dual == 2 else 3)
         guess = guess[:, 0].clamp(1e-6, largest)
         slope = ratio(gaps.gather(1, nearest)[:, 0], guess).clamp(min=1e-12)
-        return None if search.task.targeted else classes.gather(1, nearest)[:, 0], guess, slope
+        return None if search.problem.targeted else classes.gather(1, nearest)[:, 0], guess, slope
 
     def _settle(self, batch: Batch) -> None:
-        """Scale each perturbation to just beyond the true model's boundary, which the fast copy only approximates."""
+        """Scale each perturbation to just beyond the reference model's boundary, which the fast copy only approximates."""
         search, region = batch.search, batch.region
         if not len(batch.rows):
             return
-        delta, judge = search.best[batch.rows] - region.clean, search.subject.judge(region.clean)
-        scale = torch.ones_like(search.best_margin[batch.rows])
+        delta = search.best.images[batch.rows] - region.clean
+        scale = torch.ones_like(search.best.margin[batch.rows])
         low, high, stride = torch.zeros_like(scale), torch.full_like(scale, torch.inf), 0.01
         for _ in range(8):
-            images = region.clip(region.clean + per_image(scale) * delta).to(search.task.images.dtype)
-            reading = search.read(batch.rows, images.to(delta), network=judge)
-            won = reading.sure_margin > self.confidence + 1e-5 * reading.logits.abs().amax(1)
-            if won.any():
-                search.prove(batch.rows[won], images[won], region.distance(images)[won])
+            won = search.confirm(batch.rows, region.clean + per_image(scale) * delta, self.confidence)[1]
             low, high = torch.where(won, low, scale), torch.where(won, scale, high)
             outward = torch.where(won, (scale - stride).clamp(min=scale / 2), scale + stride)
             scale, stride = torch.where(high.isfinite() & (low > 0), (low + high) / 2, outward), 2 * stride

@@ -1,15 +1,17 @@
 """DeepFool (Moosavi-Dezfooli et al. 2016): step to the nearest linearised decision boundary."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from tracenorm.attacks import losses
-from tracenorm.attacks.base import Attack
-from tracenorm.attacks.loop import Batch, Rule, run
-from tracenorm.attacks.search import Reading, Search
+from tracenorm.attacks.loop import Rule
+from tracenorm.attacks.loop.batch import Batch
+from tracenorm.attacks.loop.gradients import Reading
+from tracenorm.attacks.loop.run import run
+from tracenorm.attacks.loop.search import Search
+from tracenorm.attacks.loop.minimal import MinimalAttack
+from tracenorm.attacks.loop import losses
 from tracenorm.geometry import Ball
 from tracenorm.geometry.ball import per_image
 
@@ -19,30 +21,33 @@ SHORTLIST = 2
 
 @dataclass
 class BoundaryStep(Rule):
+    """d <- d + |m_k| / ||grad m_k||_* oracle(grad m_k), for the class k whose margin m_k makes that step shortest."""
+
     overshoot: float
     candidates: int
+    stops_at_once = True
     needs_gradient = False  # It takes its own, one per class, and only for the images that are still open.
 
     def begin(self, batch: Batch, start: Tensor) -> None:
         self.images, self.delta = start, torch.zeros_like(start)
 
     def step(self, batch: Batch, reading: Reading, step: int, steps: int) -> None:
-        region, targeted = batch.region, batch.search.task.targeted
+        region, targeted = batch.region, batch.search.problem.targeted
         wrong = losses.without(reading.logits, batch.goals)
         if targeted:
             self.classes = wrong.argmax(1, keepdim=True)
         elif step == 0:
-            self.classes = wrong.topk(min(self.candidates, wrong.shape[1] - 1)).indices
+            self.classes = wrong.topk(min(self.candidates, batch.search.wrong_classes)).indices
         goals = batch.goals[:, None]
 
-        def leads(logits: Tensor, place: slice) -> Tensor:
-            lead = logits.gather(1, self.classes[place]) - logits.gather(1, goals[place])
-            return -lead if targeted else lead
+        def margins(logits: Tensor, place: slice) -> Tensor:
+            margin = logits.gather(1, self.classes[place]) - logits.gather(1, goals[place])
+            return -margin if targeted else margin
 
-        linear = batch.search.read(batch.rows, self.images, leads)
+        linear = batch.read_objective(self.images, margins)
         normals = region.inward(self.images[:, None], linear.gradients)
         slopes = torch.linalg.vector_norm(normals.flatten(2), 2 if region.ball.name == "l2" else 1, dim=2)
-        distances = (leads(reading.logits, slice(None)).abs() / slopes).nan_to_num(torch.inf, torch.inf)
+        distances = (margins(reading.logits, slice(None)).abs() / slopes).nan_to_num(torch.inf, torch.inf)
         distances, nearest = distances.topk(min(SHORTLIST, distances.shape[1]), largest=False)
         self.classes, self.stuck = self.classes.gather(1, nearest), distances[:, 0].isinf()
         normal = normals[torch.arange(len(normals), device=normals.device), nearest[:, 0]]
@@ -53,23 +58,25 @@ class BoundaryStep(Rule):
 
 
 @dataclass(frozen=True, eq=False)
-class DeepFool(Attack):
+class DeepFool(MinimalAttack):
     """In L2 or Linf. Only the `candidates` wrong classes with the highest clean logits are considered."""
 
-    eps: Any = None
     _: KW_ONLY
     norm: str | Ball = "l2"
     steps: int = 50
     overshoot: float = 0.02
     candidates: int = 9
-    minimal: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_ball("l2", "linf")
 
+    @property
+    def planned_steps(self) -> int:
+        return self.steps
+
     def search(self, search: Search) -> None:
         batch = Batch.of(search, search.open_rows(), self.criterion)
-        # The true model gives the distance to each boundary, which soon falls below a copy's rounding error.
-        batch = replace(batch, network=search.subject.judge(batch.region.clean))
+        # The model itself gives the distance to each boundary, which soon falls below a copy's rounding error.
+        batch = replace(batch, runner=search.exact_runner)
         run(batch, BoundaryStep(self.overshoot, self.candidates), self.steps, batch.region.clean)

@@ -2,17 +2,20 @@
 
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from tracenorm.attacks import losses
-from tracenorm.attacks.base import Attack
-from tracenorm.attacks.loop import Batch, Rule, run
-from tracenorm.attacks.search import Reading, Search
+from tracenorm.attacks.loop import Rule
+from tracenorm.attacks.loop.batch import Batch
+from tracenorm.attacks.loop.gradients import Reading
+from tracenorm.attacks.loop.run import run
+from tracenorm.attacks.loop.search import Search
+from tracenorm.attacks.loop.minimal import MinimalAttack
+from tracenorm.attacks.loop import losses
 from tracenorm.errors import InputError
 from tracenorm.geometry import Ball, LpBall
+from tracenorm.geometry.precision import precise, returned
 
 PAIRS_AT_ONCE = 2**22
 
@@ -32,16 +35,21 @@ def best_pair(gain: Tensor, drop: Tensor, free: Tensor) -> tuple[Tensor, Tensor]
         rest = rest.masked_fill(fronts, -torch.inf)
     valid, places = fronts.to(torch.uint8).topk(max(1, int(fronts.sum(1).max())))
     features = order.gather(1, places)
-    gain, drop = (values.gather(1, features).double().masked_fill(valid == 0, -torch.inf) for values in (gain, drop))
-    count, width = features.shape
-    best, pair = gain.new_zeros(count), features.new_zeros(count, 2)
+    gain, drop = (values.gather(1, features).masked_fill(valid == 0, -torch.inf) for values in (gain, drop))
+    score, places = _best_places(precise(gain), precise(drop))
+    return returned(score, free.device), features.gather(1, places.to(free.device))
+
+
+def _best_places(gain: Tensor, drop: Tensor) -> tuple[Tensor, Tensor]:
+    """By trying every pair."""
+    count, width = gain.shape
+    best, pair = gain.new_zeros(count), gain.new_zeros(count, 2, dtype=torch.long)
     for firsts in torch.arange(width, device=gain.device).split(max(1, PAIRS_AT_ONCE // (count * width))):
-        scores = (gain[:, firsts, None] + gain[:, None]).clamp_(min=0) * (drop[:, firsts, None] + drop[:, None]).clamp_(
-            min=0
-        )
+        gains, drops = ((each[:, firsts, None] + each[:, None]).clamp_(min=0) for each in (gain, drop))
+        scores = gains.mul_(drops)
         scores[:, firsts - firsts[0], firsts] = 0
         score, place = scores.flatten(1).max(1)
-        found = features.gather(1, torch.stack([firsts[place // width], place % width], 1))
+        found = torch.stack([firsts[place // width], place % width], 1)
         best, pair = torch.maximum(score, best), found.where((score > best)[:, None], pair)
     return best, pair
 
@@ -52,6 +60,7 @@ class SaliencyStep(Rule):
     softmax: bool
     theta: float
     candidates: int
+    stops_at_once = True
     needs_gradient = False  # It takes its own, and only for the images that are still open.
 
     def begin(self, batch: Batch, start: Tensor) -> None:
@@ -61,7 +70,7 @@ class SaliencyStep(Rule):
     def step(self, batch: Batch, reading: Reading, step: int, steps: int) -> None:
         if step == 0:
             wrong = losses.without(reading.logits, batch.goals)
-            others = wrong.topk(min(self.candidates, wrong.shape[1] - 1)).indices
+            others = wrong.topk(min(self.candidates, batch.search.wrong_classes)).indices
             self.classes = torch.cat([batch.goals[:, None], others], 1)
         gains, drops = self._saliency(batch)
         flat = self.images.flatten(1)
@@ -80,14 +89,15 @@ class SaliencyStep(Rule):
 
     def _saliency(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Per class and feature: how an increase helps through that class, and how it helps through all the others."""
+        live = batch.search.model.traits.live
 
         def outputs(logits: Tensor, place: slice) -> Tensor:
             classes = self.classes[place]
             if self.softmax:  # The log-odds rank features as the probability does, and never saturate.
                 return torch.stack([-losses.logsumexp(logits, column) for column in classes.T], 1)
-            return torch.cat([logits.gather(1, classes), logits.sum(1, keepdim=True)], 1)
+            return torch.cat([logits.gather(1, classes), logits.where(live, 0).sum(1, keepdim=True)], 1)
 
-        reading = batch.search.read(batch.rows, self.images, outputs)
+        reading = batch.read_objective(self.images, outputs)
         gradients = reading.gradients.flatten(2)
         if self.softmax:
             odds = outputs(reading.logits, slice(None))
@@ -96,7 +106,7 @@ class SaliencyStep(Rule):
             drops = gains.clone()
         else:
             gains, drops = gradients[:, :-1].clone(), gradients[:, :-1] - gradients[:, -1:]
-        if not batch.search.task.targeted:  # The first class is the true one, which should fall.
+        if not batch.search.problem.targeted:  # The first class is the true one, which should fall.
             gains[:, 0], drops[:, 0] = -gains[:, 0], -drops[:, 0]
         return gains, drops
 
@@ -116,7 +126,7 @@ class _FeatureCount(LpBall):
 
 
 @dataclass(frozen=True, eq=False)
-class JSMA(Attack):
+class JSMA(MinimalAttack):
     """An L0 attack. Each step moves two features by `theta`; at most the share `gamma` of them moves.
 
     variant: "+Z", "-Z", "+F" or "-F" raise (+) or lower (-) features, by the saliency of the logits (Z) or the
@@ -124,7 +134,6 @@ class JSMA(Attack):
     `candidates` likeliest others.
     """
 
-    eps: Any = None
     _: KW_ONLY
     norm: str | Ball = "l0"
     variant: str = "maximalF"
@@ -132,7 +141,6 @@ class JSMA(Attack):
     gamma: float = 1.0
     candidates: int = 9
     precision: str = "float32"  # Rounded gradients would tie, and change which pair is best.
-    minimal: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -151,12 +159,9 @@ class JSMA(Attack):
     def planned_steps(self) -> int:
         return 50
 
-    def describe(self) -> dict[str, Any]:
-        return super().describe() | {"steps": None}
-
     def search(self, search: Search) -> None:
         directions = {"+": (1,), "-": (-1,)}.get(self.variant[0], (1, -1))
-        rivals = self.candidates if len(directions) == 2 and not search.task.targeted else 0
+        others = self.candidates if len(directions) == 2 and not search.problem.targeted else 0
         batch = Batch.of(search, search.open_rows(), self.criterion)
-        rule = SaliencyStep(directions, self.variant.endswith("F"), self.theta, rivals)
-        run(batch, rule, int(search.best.shape[1:].numel() * self.gamma / 2), batch.region.clean)
+        rule = SaliencyStep(directions, self.variant.endswith("F"), self.theta, others)
+        run(batch, rule, int(search.region.clean.shape[1:].numel() * self.gamma / 2), batch.region.clean)

@@ -5,21 +5,25 @@ from bisect import bisect_left
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache
 from math import sqrt
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from tracenorm.attacks.base import Attack
-from tracenorm.attacks.loop import Batch, Rule, run
-from tracenorm.attacks.losses import Loss
-from tracenorm.attacks.search import Reading, Search
+from tracenorm.attacks.loop import Rule
+from tracenorm.attacks.loop.batch import Batch
+from tracenorm.attacks.loop.gradients import Reading
+from tracenorm.attacks.loop.run import run
+from tracenorm.attacks.loop.search import Search
+from tracenorm.attacks.loop.attack import Attack
+from tracenorm.attacks.loop.losses import Loss
 from tracenorm.errors import InputError
 from tracenorm.geometry import Ball
 from tracenorm.geometry.ball import per_image, ratio
 
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 COARSE_STEPS = 200
-"""Later proposals gain less than bfloat16's rounding error, so the true model weighs them."""
+"""Later proposals gain less than bfloat16's rounding error, so the reference model weighs them."""
 
 
 def window(like: Tensor, tall: Tensor | int, wide: Tensor | int, where: Tensor) -> Tensor:
@@ -40,7 +44,7 @@ class RandomSearch(Rule):
     earlier_steps = 0
 
     def search(self, batch: Batch, steps: int) -> None:
-        later = replace(batch, network=batch.search.subject.judge(batch.region.clean), noise=batch.noise.fork("fine"))
+        later = replace(batch, runner=batch.search.verdict.reference, noise=batch.noise.fork("fine"))
         self.places = torch.arange(len(batch.rows), device=batch.rows.device)
         run(batch, self, min(steps, COARSE_STEPS), self.first_guess(batch))
         if steps > COARSE_STEPS:
@@ -166,14 +170,20 @@ class Square(Attack):
     restarts: int = 1
     p_init: float = 0.8
     loss: str | Loss = "margin"
+    uses_gradients: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not 0 < self.p_init <= 1:
             raise InputError(f"p_init={self.p_init} is out of range; give a share above 0 and up to 1.")
 
+    @property
+    def planned_steps(self) -> int:
+        return self.steps * self.restarts
+
     def search(self, search: Search) -> None:
         for restart in range(self.restarts):
             batch = Batch.of(search, search.open_rows(), self.criterion, restart)
-            if len(batch.rows):
-                random_search(self.ball, self.p_init).search(batch, self.steps)
+            if not len(batch.rows):
+                return
+            random_search(self.ball, self.p_init).search(batch, self.steps)

@@ -5,18 +5,19 @@ from copy import copy
 from math import ceil, inf
 from pathlib import Path
 from typing import Any
-from zlib import crc32
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from tracenorm.errors import InputError
-from tracenorm.geometry import regions
+from tracenorm.geometry import pixel_tables
 from tracenorm.geometry.ball import Ball, ratio
+from tracenorm.geometry.digest import digest
 from tracenorm.geometry.lp import exponent
 from tracenorm.geometry.noise import Noise
 from tracenorm.geometry.overlap import cheapest_split
+from tracenorm.geometry.precision import precise, returned
 from tracenorm.geometry.schatten import BlockBall
 
 
@@ -57,10 +58,11 @@ class GroupBall(BlockBall):
     def _read_groups(self, groups: Any, stride: int | None) -> None:
         self._latent = True
         if callable(groups):
-            self._segments, self._label = groups, getattr(groups, "__name__", type(groups).__name__)
+            self._segments = groups
+            self._label = getattr(groups, "__name__", type(groups).__name__) + digest(groups)
         elif not isinstance(groups, int | Sequence) or isinstance(groups, str):
-            labels = regions.read_array("the segments", groups).long()
-            self._segments, self._label = (labels[None] if labels.ndim == 2 else labels), f"segments{_digest(labels)}"
+            labels = pixel_tables.read_array("the segments", groups).long()
+            self._segments, self._label = (labels[None] if labels.ndim == 2 else labels), f"segments{digest(labels)}"
         elif isinstance(groups, int) or (len(groups) == 2 and isinstance(groups[0], int)):
             self._size = (groups, groups) if isinstance(groups, int) else tuple(groups)
             self._stride = self._size if stride is None else (stride, stride)
@@ -74,7 +76,7 @@ class GroupBall(BlockBall):
             self._boxes = torch.tensor([list(box) for box in groups])
             starts, ends = self._boxes[:, :2], self._boxes[:, :2] + self._boxes[:, 2:]
             meets = ((starts[:, None] < ends) & (starts < ends[:, None])).all(-1)
-            self._latent, self._label = int(meets.sum()) > len(groups), f"rectangles{_digest(self._boxes)}"
+            self._latent, self._label = int(meets.sum()) > len(groups), f"rectangles{digest(self._boxes)}"
 
     @property
     def name(self) -> str:
@@ -82,7 +84,7 @@ class GroupBall(BlockBall):
         if (self.p, self.r) != (1, 1):
             parts.append(f"p{self.p:g}-r{self.r:g}")
         if self.weights is not None:
-            parts.append(self.weights if isinstance(self.weights, str) else f"weights{_digest(self.weights)}")
+            parts.append(self.weights if isinstance(self.weights, str) else f"weights{digest(self.weights)}")
         return "-".join(parts)
 
     @property
@@ -97,7 +99,7 @@ class GroupBall(BlockBall):
         elif self.weights is not None:
             if len(self.weights) != (count := ball._pixels.shape[1]):
                 raise InputError(f"There are {count} groups but {len(self.weights)} weights; give one per group.")
-            ball._weights = self.weights[None].to(images.device)
+            ball._weights = self.weights[None].to(images)
         return ball
 
     def take(self, rows: Tensor) -> "GroupBall":
@@ -126,7 +128,10 @@ class GroupBall(BlockBall):
 
     def norm(self, delta: Tensor) -> Tensor:
         ball = self._placed(delta)
-        sizes = cheapest_split(ball, delta.double()) if self._latent else ball.block_norm(ball.split(delta))
+        if self._latent:
+            sizes = returned(cheapest_split(ball, precise(delta)), delta.device)
+        else:
+            sizes = ball.block_norm(ball.split(delta))
         return sizes.masked_fill((delta * (ball.coverage(delta) == 0)).flatten(1).any(1), inf).to(delta.dtype)
 
     def oracle(self, direction: Tensor) -> Tensor:
@@ -149,21 +154,21 @@ class GroupBall(BlockBall):
     def _locate(self, images: Tensor, indices: Tensor) -> Tensor:
         height, width = images.shape[2:]
         if self._segments is None:
-            boxes = regions.grid(self._size, self._stride, height, width) if self._boxes is None else self._boxes
-            return regions.rectangle_pixels(boxes[None].to(images.device), height, width)
+            boxes = pixel_tables.grid(self._size, self._stride, height, width) if self._boxes is None else self._boxes
+            return pixel_tables.rectangle_pixels(boxes[None].to(images.device), height, width)
         if callable(self._segments):
             labels = torch.as_tensor(self._segments(images.clone()), device=images.device)
         else:
-            labels = regions.rows_for("The segments array", self._segments, indices)
+            labels = pixel_tables.rows_for("The segments array", self._segments, indices)
         if labels.shape[1:] != (height, width):
             raise InputError(f"The segments have shape {tuple(labels.shape)}; give (N, {height}, {width}) labels.")
-        return regions.segment_pixels(labels)
+        return pixel_tables.segment_pixels(labels)
 
     def index(self, like: Tensor) -> Tensor:
         """The (N, C, G, m, n) flat places of the groups' pixels."""
         pixels = self._placed(like)._pixels
         assert pixels is not None
-        return pixels[:, None].expand(*like.shape[:2], -1, -1, -1)
+        return pixels.to(like.device)[:, None].expand(*like.shape[:2], -1, -1, -1)
 
     def coverage(self, like: Tensor) -> Tensor:
         """How many groups each pixel is in."""
@@ -186,7 +191,3 @@ def _valid_weights(weights: str | Tensor | None) -> bool:
     if isinstance(weights, Tensor):
         return weights.ndim == 1 and bool(((weights > 0) & weights.isfinite()).all())
     return weights in (None, "variance")
-
-
-def _digest(table: Tensor) -> str:
-    return f"#{crc32(table.cpu().numpy().tobytes()):08x}"

@@ -103,6 +103,10 @@ class LpBall(Ball):
     def shrink(self, delta: Tensor, eps: float) -> Tensor:
         return self.project(delta, eps) if self.has_projection else super().shrink(delta, eps)
 
+    def safe_radius(self, eps: float, rounding: float) -> float:
+        """A radius within which an image stays inside `eps` when its pixels are rounded to this relative error."""
+        return max(0, eps - rounding / 2) if self.p == inf else eps * (1 - 16 * rounding)
+
     def ascent(self, gradient: Tensor) -> Tensor:
         return self.oracle(gradient) if self.p in (2, inf) else super().ascent(gradient)
 

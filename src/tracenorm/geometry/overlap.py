@@ -1,6 +1,6 @@
 """The norm of overlapping groups: that of the cheapest way to split a perturbation among them."""
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -8,13 +8,24 @@ from torch import Tensor
 from tracenorm.geometry.ball import ratio
 from tracenorm.geometry.spectral import filter_singular_values
 
-if TYPE_CHECKING:
-    from tracenorm.geometry.groups import GroupBall
-
 SPLIT_ROUNDS = 60
 
 
-def cheapest_split(ball: "GroupBall", delta: Tensor) -> Tensor:
+class Groups(Protocol):
+    """What a split needs to know of a group ball."""
+
+    p: float
+    r: float
+
+    def split(self, delta: Tensor) -> Tensor: ...
+    def merge(self, blocks: Tensor, like: Tensor) -> Tensor: ...
+    def index(self, like: Tensor) -> Tensor: ...
+    def coverage(self, like: Tensor) -> Tensor: ...
+    def block_norm(self, blocks: Tensor) -> Tensor: ...
+    def weights_like(self, values: Tensor) -> Tensor: ...
+
+
+def cheapest_split(ball: Groups, delta: Tensor) -> Tensor:
     """Douglas-Rachford on the split of delta among the groups. Every split that it visits is a valid bound."""
     coverage = ball.coverage(delta)
 
@@ -39,7 +50,7 @@ def cheapest_split(ball: "GroupBall", delta: Tensor) -> Tensor:
     return cheapest
 
 
-def _greedy_split(ball: "GroupBall", delta: Tensor) -> Tensor:
+def _greedy_split(ball: Groups, delta: Tensor) -> Tensor:
     """Give each pixel to the group around it that holds most of delta for its weight."""
     blocks = ball.split(delta)
     energy = blocks.flatten(2).norm(dim=2)

@@ -62,7 +62,7 @@ class BlockBall(Ball):
             kept = lp_project(values.flatten(1), 1, eps, weights.expand_as(values).flatten(1))
             return ratio(kept.view_as(values), values)
 
-        return self.merge(filter_singular_values(self.split(delta).double(), keep).to(delta.dtype), delta)
+        return self.merge(filter_singular_values(self.split(delta), keep, in_float64=True), delta)
 
     def weights_like(self, values: Tensor) -> Tensor:
         return values.new_ones(1, 1) if self._weights is None else self._weights.to(values)
@@ -79,7 +79,7 @@ class BlockBall(Ball):
             gains.copy_(lp_norm(values, dual(self.p)))
             return ratio(lp_vertex(values, self.p), values)
 
-        return gains, filter_singular_values(blocks.double(), keep).to(blocks.dtype)
+        return gains, filter_singular_values(blocks, keep, in_float64=True)
 
     def _allow(self, allowed: Tensor) -> "BlockBall":
         part = copy(self)

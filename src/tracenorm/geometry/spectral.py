@@ -9,6 +9,10 @@ import torch
 from torch import Tensor
 
 from tracenorm.geometry.ball import ratio
+from tracenorm.geometry.precision import precise, precise_device, returned
+
+MOST_MATRICES = 2**14
+"""In one call of the eigensolver; cuSOLVER fails on about twice as many."""
 
 
 def _wide(matrices: Tensor) -> tuple[Tensor, bool]:
@@ -17,29 +21,40 @@ def _wide(matrices: Tensor) -> tuple[Tensor, bool]:
 
 
 def singular_values(matrices: Tensor) -> Tensor:
-    """Ascending, in float64: a float32 Gram matrix would turn each zero into 0.03% of the largest value."""
-    wide = _wide(matrices)[0].double()
+    """Ascending, from float64: a float32 Gram matrix would turn each zero into 0.03% of the largest value."""
+    wide = precise(_wide(matrices)[0]).nan_to_num()
     values = wide.new_zeros(wide.shape[:-1])
-    # Group perturbations leave most of their matrices zero.
-    used = wide.flatten(-2).any(-1)
-    wide = wide[used].nan_to_num()
-    squares = torch.linalg.eigvalsh(wide @ wide.mT)
+    # Group perturbations leave most of their many matrices zero, which is worth a look on a CPU.
+    used = wide.flatten(-2).any(-1) if matrices.is_cpu and wide.ndim > 3 and wide.shape[1] > 4 else ...
+    gram = wide[used] @ wide[used].mT
+    squares = torch.cat([torch.linalg.eigvalsh(piece) for piece in _pieces(gram)]).view(gram.shape[:-1])
     values[used] = squares.masked_fill(squares < 1e-15 * squares[..., -1:], 0).sqrt()
-    return values
+    return returned(values, matrices.device)
 
 
-def filter_singular_values(matrices: Tensor, keep: Callable[[Tensor], Tensor]) -> Tensor:
+def filter_singular_values(matrices: Tensor, keep: Callable[[Tensor], Tensor], in_float64: bool = False) -> Tensor:
     """U diag(sigma * keep(sigma)) V^T, where `keep` sees the singular values in ascending order."""
-    with torch.autocast(matrices.device.type, enabled=False):
+    device = matrices.device
+    with torch.autocast(device.type, enabled=False):
         wide, tall = _wide(matrices.to(torch.promote_types(matrices.dtype, torch.float32)).nan_to_num(0, 0, 0))
-        gram = wide @ wide.mT
+        # Apple's device has no eigensolver either.
+        wide = precise(wide) if in_float64 else wide.to(precise_device(device))
         try:
-            squares, vectors = torch.linalg.eigh(gram)
+            squares, vectors = _eigh(wide @ wide.mT)
         except torch.linalg.LinAlgError:  # Single precision sometimes fails to converge on degenerate matrices.
-            squares, vectors = (part.to(gram) for part in torch.linalg.eigh(wide.double() @ wide.double().mT))
-        factors = keep(squares.clamp(min=0).sqrt()).to(vectors)
+            squares, vectors = (part.to(wide) for part in _eigh(wide.double() @ wide.double().mT))
+        factors = keep(returned(squares.clamp(min=0).sqrt(), device)).to(vectors)
         filtered = (vectors * factors[..., None, :]) @ vectors.mT @ wide
-    return (filtered.mT if tall else filtered).to(matrices.dtype)
+    return (filtered.mT if tall else filtered).to(matrices.dtype).to(device)
+
+
+def _pieces(gram: Tensor) -> tuple[Tensor, ...]:
+    return gram.reshape(-1, *gram.shape[-2:]).split(MOST_MATRICES)
+
+
+def _eigh(gram: Tensor) -> tuple[Tensor, Tensor]:
+    squares, vectors = zip(*map(torch.linalg.eigh, _pieces(gram)), strict=True)
+    return torch.cat(squares).view(gram.shape[:-1]), torch.cat(vectors).view(gram.shape)
 
 
 def top_singular_pair(matrices: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,77 @@
+"""The images that are still in a run, and the loss that it ascends."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from tracenorm.attacks.loop import losses
+from tracenorm.attacks.loop.gradients import Reading
+from tracenorm.attacks.loop.search import Search
+from tracenorm.geometry import Noise, Region
+from tracenorm.runtime.runner import Objective, Runner
+
+
+@dataclass(frozen=True)
+class Batch:
+    search: Search
+    rows: Tensor
+    """Which of the search's images these are. An image may stand here several times."""
+    region: Region
+    noise: Noise
+    criterion: losses.Loss
+    target_classes: Tensor | None = None
+    """If given, the loss is instead the margin of these classes over the true ones."""
+    runner: Runner | None = None
+    """If given, it runs the model in place of the search's own."""
+
+    @staticmethod
+    def of(search: Search, rows: Tensor, criterion: losses.Loss, tag: object = 0) -> "Batch":
+        """`tag` names the run, so that each run has its own random draws."""
+        return Batch(search, rows, search.region.take(rows), search.noise.take(rows).fork(tag), criterion)
+
+    @staticmethod
+    def side_by_side(search: Search, rows: Tensor, criterion: losses.Loss, tags: Sequence[object]) -> "Batch":
+        """The runs with these tags as one batch. On few images, they cost little more than one run."""
+        keys = torch.cat([search.noise.take(rows).fork(tag).keys for tag in tags])
+        return replace(Batch.of(search, rows.repeat(len(tags)), criterion), noise=Noise(keys))
+
+    def repeated(self, count: int) -> "Batch":
+        copies = self.take(torch.arange(len(self.rows), device=self.rows.device).repeat(count))
+        return replace(copies, noise=Noise(torch.cat([self.noise.fork(copy).keys for copy in range(count)])))
+
+    @property
+    def goals(self) -> Tensor:
+        return self.search.problem.goals[self.rows]
+
+    def take(self, kept: Tensor) -> "Batch":
+        classes = None if self.target_classes is None else self.target_classes[kept]
+        region, noise = self.region.take(kept), self.noise.take(kept)
+        return replace(self, rows=self.rows[kept], region=region, noise=noise, target_classes=classes)
+
+    def loss(self, logits: Tensor, place: slice = slice(None)) -> Tensor:
+        problem, rows = self.search.problem, self.rows[place]
+        goals = problem.goals[rows]
+        if self.target_classes is not None:
+            return losses.logit_of(logits, self.target_classes[place]) - losses.logit_of(logits, goals)
+        if problem.targeted:
+            return losses.towards(self.criterion, logits, goals)
+        if problem.soft_labels is not None and self.criterion is not losses.margin:
+            goals = problem.soft_labels[rows]
+        return self.criterion(logits, goals)
+
+    def read(self, images: Tensor, gradient: bool = False) -> Reading:
+        """With `gradient`, that of the batch's loss."""
+        return self.read_objective(images, self._loss_column if gradient else None)
+
+    def read_objective(self, images: Tensor, objective: Objective | None) -> Reading:
+        return self.search.source.read(self.rows, images, objective, self.runner)
+
+    def random_start(self) -> Tensor:
+        """Images in the ball, not yet clipped."""
+        clean = self.region.clean
+        return clean + self.region.eps * self.region.ball.sample(clean, self.noise)
+
+    def _loss_column(self, logits: Tensor, place: slice) -> Tensor:
+        return self.loss(logits, place).reshape(-1, 1)

@@ -1,0 +1,16 @@
+"""The iterative fast gradient sign method with momentum (Dong et al. 2018)."""
+
+from dataclasses import dataclass, replace
+
+from tracenorm.attacks.ifgsm import IFGSM
+from tracenorm.attacks.pgd import ProjectedStep
+
+
+@dataclass(frozen=True, eq=False)
+class MIFGSM(IFGSM):
+    """I-FGSM along m <- momentum * m + g / mean|g|."""
+
+    momentum: float = 1.0
+
+    def rule(self, eps: float) -> ProjectedStep:
+        return replace(super().rule(eps), momentum=self.momentum)

@@ -1,0 +1,15 @@
+"""PGD on the nuclear ball."""
+
+from dataclasses import dataclass
+
+from tracenorm.attacks.pgd import PGD
+from tracenorm.geometry import Ball
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PGDNucl(PGD):
+    """x <- clip(project(x + size * ascent(m))), with the exact projection of the singular values onto the L1 ball."""
+
+    norm: str | Ball = "nuclear"
+    start: str = "zero"
+    momentum: float = 0.5

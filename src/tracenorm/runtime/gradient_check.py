@@ -1,0 +1,147 @@
+"""Whether a gradient predicts how the model's outputs really change.
+
+Along a segment from a to b, a true gradient g of any mix f of the logits has f(b) - f(a) = the integral of g.(b - a).
+The check compares both sides over random segments and mixes. Their cosine estimates that between the gradient and
+the true one, so a detached branch, a rounded channel and a wrong BPDA all lower it, and a mere scaling does not.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from tracenorm.geometry import LpBall, Noise
+from tracenorm.runtime.isolation import seeded
+from tracenorm.runtime.runner import NoGradientError, Runner
+from tracenorm.runtime.traits import ModelTraits
+
+SOUND = 0.95
+"""The least cosine of a sound gradient."""
+SEGMENTS, MOST_POINTS = 32, 65
+QUICK_SEGMENTS, QUICK_LENGTH, QUICK_ERROR = 6, 1 / 32, 0.15
+LEAST_SCALE, WIDE_SCALE = 4 / 255, 0.25
+"""Segments span a few grey levels at least, or the steps of an 8-bit input would hide every slope."""
+RANDOM_DRAWS = 4
+MIXED_CLASSES = 10
+
+Fault = Literal["missing_gradients", "zero_gradients", "misleading_gradients"]
+
+
+@dataclass(frozen=True)
+class Agreement:
+    cosine: float
+    fault: Fault | None = None
+
+
+@dataclass(frozen=True)
+class GradientCheck:
+    """`scale` is the size of a typical pixel's change in the ball."""
+
+    traits: ModelTraits
+    images: Tensor
+    scale: float
+    seed: int
+
+    def passes_quickly(self, runner: Runner) -> bool:
+        """A few short segments, which a sound gradient predicts almost exactly. It may miss rare jumps."""
+        segments = _Segments(self, runner, QUICK_SEGMENTS, max(self.scale, LEAST_SCALE), QUICK_LENGTH)
+        try:
+            real, predicted = segments.from_ends()
+        except NoGradientError:
+            return False
+        return bool((real - predicted).norm() < QUICK_ERROR * real.norm())
+
+    def of_bpda(self, runner: Runner) -> Agreement:
+        """A gradient that is a guess must hold at the ball's own scale."""
+        return self._across(runner, max(self.scale, LEAST_SCALE))
+
+    def of_model(self, runner: Runner) -> Agreement:
+        """A model's own surrogate, as of spikes or quantised activations, may instead hold on average over more steps."""
+        near = self.of_bpda(runner)
+        if near.fault == "misleading_gradients" and near.cosine > 0.4 and self.scale < WIDE_SCALE:
+            return near if self._across(runner, WIDE_SCALE).fault else Agreement(near.cosine)
+        return near
+
+    def _across(self, runner: Runner, scale: float) -> Agreement:
+        """The trapezoid rule between corners of the ball, with twice the points until it agrees or has converged."""
+        segments, intervals = _Segments(self, runner, SEGMENTS, scale, 1), 1
+        try:
+            real, predicted = segments.from_ends()
+        except NoGradientError:
+            return Agreement(0, "missing_gradients")
+        if segments.mostly_zero():
+            return Agreement(0, "zero_gradients")
+        while (cosine := _cosine(real, predicted)) < SOUND:
+            middles = [segments.at((point + 0.5) / intervals)[1] for point in range(intervals)]
+            coarse, predicted = predicted, (predicted + torch.stack(middles).mean(0)) / 2
+            intervals *= 2
+            if intervals + 1 >= MOST_POINTS or (intervals > 2 and _cosine(coarse, predicted) > 0.995):
+                cosine = _cosine(real, predicted)
+                break
+        return Agreement(cosine, None if cosine >= SOUND else "misleading_gradients")
+
+
+class _Segments:
+    """The first share `length` of the way between two random corners of the box of this scale around each image."""
+
+    def __init__(self, check: GradientCheck, runner: Runner, count: int, scale: float, length: float) -> None:
+        self.check, self.runner = check, runner
+        places = torch.arange(count, device=check.images.device)
+        images, self.noise = check.images[places % len(check.images)], Noise(places).fork(("segments", check.seed))
+        start, end = ((images + scale * self.noise.signs(*images.shape[1:])).clamp(0, 1) for _ in range(2))
+        # A short one lies away from the corner, where a pixel's bounds and a layer's kinks may coincide.
+        self.start, self.step = start.lerp(end, (1 - length) / 3), length * (end - start)
+        self.mix: Tensor | None = None
+        self.slopes: list[Tensor] = []
+
+    def from_ends(self) -> tuple[Tensor, Tensor]:
+        """Each segment's real change, and its change as the gradients at its two ends predict it."""
+        (before, first), (after, last) = self.at(0), self.at(1)
+        assert self.mix is not None
+        return ((after - before).nan_to_num(0, 0, 0) * self.mix).sum(1), (first + last) / 2
+
+    def mostly_zero(self) -> bool:
+        return bool((torch.stack(self.slopes) == 0).all(0).float().mean() > 0.5)
+
+    def at(self, share: float) -> tuple[Tensor, Tensor]:
+        """The logits at this share of the way, and the slope there. A random model gets the same draws everywhere."""
+        images, logits, slopes = (self.start + share * self.step).clamp(0, 1), [], []
+        for draw in range(RANDOM_DRAWS if self.check.traits.random else 1):
+            with seeded(images.device, "gradient check", self.check.seed, draw):
+                found, gradients = self._differentiate(images)
+            logits.append(found)
+            slopes.append((gradients[:, 0].nan_to_num(0, 0, 0) * self.step).sum((1, 2, 3)))
+        self.slopes.append(torch.stack(slopes).mean(0))
+        return torch.stack(logits).mean(0), self.slopes[-1]
+
+    def _differentiate(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        if self.mix is not None:
+            mix = self.mix
+            return self.runner.gradients(images, lambda logits, place: (logits * mix[place]).sum(1, keepdim=True))
+        weights, chosen = self.noise.normal(len(self.check.traits.live)), {}
+
+        def objective(logits: Tensor, place: slice) -> Tensor:
+            chosen[place.start] = self._mix(logits.detach(), weights[place])
+            return (logits * chosen[place.start]).sum(1, keepdim=True)
+
+        found = self.runner.gradients(images, objective)
+        self.mix = torch.cat([chosen[start] for start in range(0, len(images), self.runner.chunk)])
+        return found
+
+    def _mix(self, logits: Tensor, weights: Tensor) -> Tensor:
+        """Random weights on the leading classes, with a sum of zero, since only differences of logits matter."""
+        lowest = logits.topk(min(MIXED_CLASSES, logits.shape[1])).values[:, -1:]
+        leading = (logits >= lowest) & logits.isfinite() & self.check.traits.live
+        mean = (weights * leading).sum(1, keepdim=True) / leading.sum(1, keepdim=True).clamp(min=1)
+        return ((weights - mean) * leading).to(logits)
+
+
+def cosines(first: Tensor, second: Tensor) -> Tensor:
+    """Between each image's two gradients, whatever their scale; 0 if either is zero."""
+    unit = LpBall(2).oracle
+    return unit(first).mul_(unit(second)).flatten(1).sum(1)
+
+
+def _cosine(first: Tensor, second: Tensor) -> float:
+    return float(cosines(first[None], second[None].to(first)))
