@@ -11,7 +11,7 @@ from torch import Tensor, nn
 import tracenorm as tn
 from benchmarks.autoattack_cache import survivors
 from benchmarks.inputs import DEVICE, RESNET4B, RESNET18, RESNET20, SMALLCNN
-from tracenorm.attacks import outlook
+from tracenorm.attacks.loop import early_stopping
 
 Lines = Iterator[list[object]]
 
@@ -37,7 +37,7 @@ def giving_up() -> Lines:
     for victim, count in ((RESNET18, 300), (RESNET4B, 2000), (SMALLCNN, 500)):
         for attack in (tn.PGD(victim.linf), tn.FWNucl(3 if victim is SMALLCNN else 1)):
             quick = attack(victim.model(), *victim.images(count))
-            with patch.object(outlook, "STEADY", 2):
+            with patch.object(early_stopping, "STEADY", 2):
                 patient = attack(victim.model(), *victim.images(count))
             lost = int((patient.success & ~quick.success).sum())
             yield [type(attack).__name__, f"{victim.name}, {count}", with_passes(quick), with_passes(patient), lost]

@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.inputs import DEVICE, RESNET18
 from benchmarks.timing import FLOAT32, OURS, Line, seconds_of
-from tracenorm.attacks import Subject
+from tracenorm.runtime import ReferenceModel
 
 MANUAL = Path(__file__).parents[1] / "docs/benchmarks.md"
 HEADER = (
@@ -64,7 +64,10 @@ def _rates(precision: str) -> tuple[float, float]:
     model, images = RESNET18.model(), RESNET18.images(256)[0]
     with FlopCounterMode(display=False) as counter:
         model(images[:1])
-    passes = partial(Subject(model).searcher(images, precision, 100).run, images, lambda logits, _: logits[:, :1])
+    reference = ReferenceModel(model)
+    reference.examine(images)
+    copy = reference.stand_ins.fast_copy(images, precision, RESNET18.linf, differentiated=True)
+    passes = partial(copy.gradients, images, lambda logits, _: logits[:, :1])
     product, both_ways = (min(map(seconds_of, [work] * 3)) for work in (lambda: matrix @ matrix, passes))
     return 2 * 2048**3 / product / 1e9, 2 * counter.get_total_flops() * len(images) / both_ways / 1e9
 

@@ -15,7 +15,7 @@ from unittest.mock import patch
 import torch
 
 from benchmarks.inputs import DEVICE
-from tracenorm.attacks.network import Network
+from tracenorm.runtime.runner import Runner
 
 MOST_ROUNDS, ENOUGH_SECONDS = 5, 3
 OURS, FLOAT32 = "ours", "ours in float32"
@@ -90,7 +90,7 @@ def race(contenders: Mapping[str, Callable[[], Any]], score: Callable[[Any], dic
 @contextmanager
 def _model_clock() -> Iterator[list[float]]:
     """The durations of our attacks' passes through the model, each with its loss."""
-    durations, original = [], Network._pass
+    durations, original = [], Runner._pass
 
     def timed(*arguments: Any) -> Any:
         began = time.perf_counter()
@@ -99,7 +99,7 @@ def _model_clock() -> Iterator[list[float]]:
         finally:
             durations.append(time.perf_counter() - began)
 
-    with patch.object(Network, "_pass", timed):
+    with patch.object(Runner, "_pass", timed):
         yield durations
 
 

@@ -8,9 +8,9 @@ import pytest
 import tracenorm
 
 SOURCE = Path(tracenorm.__file__).parent
-ORDER = ["geometry", "attacks", "models", "results", "data", "training", "evaluation", "report", "cli"]
+ORDER = ["geometry", "runtime", "attacks", "models", "results", "data", "training", "evaluation", "report", "cli"]
 FRAMEWORKS = {
-    "torch": {"geometry", "attacks", "models", "data", "training", "evaluation", "cli"},
+    "torch": {"geometry", "runtime", "attacks", "models", "data", "training", "evaluation", "cli"},
     "pytorch_lightning": {"data", "training", "evaluation", "cli"},
     "hydra": {"cli"},
     "omegaconf": {"cli"},

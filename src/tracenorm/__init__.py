@@ -9,8 +9,9 @@ from typing import Any
 __version__ = "0.1.0"
 
 _EXPORTS = {
-    "attacks": "APGD Attack Auto BPDA BlindSpot CarliniWagner DeepFool EOT FGM FGSM FWNucl IFGSM JSMA MIFGSM PGD "
-    "PGDNucl Result Square Subject diagnose",
+    "attacks": "APGD Attack Auto BlindSpot CarliniWagner DeepFool FGM FGSM FWNucl IFGSM JSMA MIFGSM PGD "
+    "PGDNucl Result Square diagnose",
+    "runtime": "BPDA EOT ReferenceModel",
     "geometry": "Ball GroupBall LpBall NuclearBall SchattenBall",
     "models.checkpoint": "load",
     "evaluation": "AttackCallback",

@@ -12,7 +12,7 @@ MEANINGS = {
     "zero_gradients": "The model's gradients are zero on many images.",
     "missing_gradients": "The model gives no gradient with respect to its input.",
     "misleading_gradients": "The model's gradients do not predict how its outputs really change.",
-    "bpda": "The layers at fault were treated as the identity in the backward pass, and that gradient passed its check.",
+    "bpda": "The layers at fault were treated as the identity in the backward pass, which passed its check.",
     "nan_gradients": "Some gradient entries were not finite and were set to zero.",
     "nan_logits": "The model returned NaN or infinity on some attacked images, whose class is therefore unknown.",
     "weak_attack": "Auto would take more than 10 points off this figure; use Auto.",

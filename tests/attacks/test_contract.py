@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import tracenorm as tn
-from tracenorm.attacks import to_bytes
+from tracenorm.evaluation.eight_bit import to_bytes
 
 ATTACKS = {
     "fgsm": tn.FGSM(0.1),
@@ -210,7 +210,7 @@ def test_perturb_draws_afresh():
 
 def test_an_image_that_fools_only_the_copy_is_no_success():
     class Gullible(nn.Module):
-        """Its copies, unlike itself, give in to any brightening."""
+        """Its copies, unlike itself, give in to a slight brightening."""
 
         def __init__(self, threshold=0.59):
             super().__init__()
@@ -222,7 +222,7 @@ def test_an_image_that_fools_only_the_copy_is_no_success():
 
         def __deepcopy__(self, memo):
             model = Gullible()
-            model.forward = lambda images: self(images) + (images.mean() > 0.51) * torch.tensor([0, 1.0])
+            model.forward = lambda images: self(images) + (0.51 < images.mean() < 0.59) * torch.tensor([0, 1.0])
             return model
 
     attack = tn.PGD(0.1, 10, 0.02, start="zero", precision="bfloat16")

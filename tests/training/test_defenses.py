@@ -4,9 +4,10 @@ from pytorch_lightning import Trainer
 from torch import nn
 from torch.nn import functional as F
 
-from tracenorm.attacks import FGSM, PGD, DeepFool, FWNucl, PGDNucl, native_bfloat16
+from tracenorm.attacks import FGSM, PGD, DeepFool, FWNucl, PGDNucl
 from tracenorm.errors import InputError
 from tracenorm.models.menet import MENet
+from tracenorm.runtime import native_bfloat16
 from tracenorm.training import NFGSM, Adversarial, Defense, Optimization, Trades, moving_average, speed_up
 
 QUIET = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)

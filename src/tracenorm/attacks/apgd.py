@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from tracenorm.attacks.gradient import Restarted
 from tracenorm.attacks.loop import Rule
 from tracenorm.attacks.loop.batch import Batch
-from tracenorm.attacks.loop.gradients import Reading
-from tracenorm.attacks.gradient import Restarted
 from tracenorm.attacks.loop.early_stopping import steps_to_cross
+from tracenorm.attacks.loop.gradients import Reading
 from tracenorm.geometry import Region
 from tracenorm.geometry.ball import per_image
 

@@ -11,20 +11,19 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from tracenorm.attacks.loop import Rule
-from tracenorm.attacks.loop.batch import Batch
-from tracenorm.attacks.loop.run import run
-from tracenorm.attacks.loop.search import Search
-from tracenorm.attacks.loop import losses
-from tracenorm.attacks.loop.attack import Attack
-from tracenorm.attacks.loop.input_noise import InputNoise
 from tracenorm.attacks.fgsm import VertexStep
 from tracenorm.attacks.fwnucl import FrankWolfeStep
+from tracenorm.attacks.loop import Rule, losses
+from tracenorm.attacks.loop.attack import Attack
+from tracenorm.attacks.loop.batch import Batch
+from tracenorm.attacks.loop.input_noise import InputNoise
+from tracenorm.attacks.loop.run import run
+from tracenorm.attacks.loop.search import Search
 from tracenorm.attacks.pgd import ProjectedStep
 from tracenorm.attacks.square import random_search
-from tracenorm.runtime.gradient_check import cosines as cosine_between
 from tracenorm.flags import faults
 from tracenorm.geometry import LpBall
+from tracenorm.runtime.gradient_check import cosines as cosine_between
 
 RIVALS = 9
 RESTARTS = (
@@ -86,7 +85,10 @@ class _Cascade:
         """The cosine between the gradients at the clean image and at the best point."""
         cosines = torch.ones_like(self.clean_margin)
         if (batch := self._batch(self.everyone)) is not None:
-            ends = (batch.read(at, gradient=True).gradient for at in (batch.region.clean, self.search.best.images[batch.rows]))
+            ends = (
+                batch.read(at, gradient=True).gradient
+                for at in (batch.region.clean, self.search.best.images[batch.rows])
+            )
             cosines[batch.rows] = cosine_between(*ends).to(cosines)
         return cosines
 

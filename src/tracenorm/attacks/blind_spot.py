@@ -79,7 +79,9 @@ class BlindSpot:
         strict = [None if eps is None else self.scale * eps for eps in radii]
         results = self.attack.curve(model, self.shifted(images), labels, radii + strict, targets, indices)
         pairs = zip(results[: len(radii)], results[len(radii) :], strict=True)
-        return [replace(result, extras=result.extras | {"strict_success": stricter.success}) for result, stricter in pairs]
+        return [
+            replace(result, extras=result.extras | {"strict_success": stricter.success}) for result, stricter in pairs
+        ]
 
     def perturb(self, model: Model | ReferenceModel, images: Tensor, labels: Any, targets: Any = None) -> Tensor:
         return self.attack.perturb(model, self.shifted(images), labels, targets)

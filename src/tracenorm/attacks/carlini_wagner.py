@@ -10,10 +10,10 @@ from torch import Tensor
 from tracenorm.attacks.loop import Rule
 from tracenorm.attacks.loop.batch import Batch
 from tracenorm.attacks.loop.gradients import Reading
+from tracenorm.attacks.loop.losses import Loss
+from tracenorm.attacks.loop.minimal import MinimalAttack
 from tracenorm.attacks.loop.run import run
 from tracenorm.attacks.loop.search import Search
-from tracenorm.attacks.loop.minimal import MinimalAttack
-from tracenorm.attacks.loop.losses import Loss
 from tracenorm.attacks.pgd import cosine
 from tracenorm.geometry import Ball
 from tracenorm.geometry.ball import per_image, ratio
@@ -147,7 +147,7 @@ class CarliniWagner(MinimalAttack):
         return None if search.problem.targeted else classes.gather(1, nearest)[:, 0], guess, slope
 
     def _settle(self, batch: Batch) -> None:
-        """Scale each perturbation to just beyond the reference model's boundary, which the fast copy only approximates."""
+        """Scale each perturbation to just beyond the reference model's boundary, which a copy only approximates."""
         search, region = batch.search, batch.region
         if not len(batch.rows):
             return

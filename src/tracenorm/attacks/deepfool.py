@@ -5,13 +5,12 @@ from dataclasses import KW_ONLY, dataclass, replace
 import torch
 from torch import Tensor
 
-from tracenorm.attacks.loop import Rule
+from tracenorm.attacks.loop import Rule, losses
 from tracenorm.attacks.loop.batch import Batch
 from tracenorm.attacks.loop.gradients import Reading
+from tracenorm.attacks.loop.minimal import MinimalAttack
 from tracenorm.attacks.loop.run import run
 from tracenorm.attacks.loop.search import Search
-from tracenorm.attacks.loop.minimal import MinimalAttack
-from tracenorm.attacks.loop import losses
 from tracenorm.geometry import Ball
 from tracenorm.geometry.ball import per_image
 

@@ -6,10 +6,10 @@ from math import inf
 import torch
 from torch import Tensor
 
+from tracenorm.attacks.gradient import Restarted
 from tracenorm.attacks.loop import Rule
 from tracenorm.attacks.loop.batch import Batch
 from tracenorm.attacks.loop.gradients import Reading
-from tracenorm.attacks.gradient import Restarted
 from tracenorm.geometry import Ball, Region
 from tracenorm.geometry.ball import per_image, ratio
 from tracenorm.runtime.gradient_check import cosines

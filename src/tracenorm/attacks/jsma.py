@@ -6,13 +6,12 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from tracenorm.attacks.loop import Rule
+from tracenorm.attacks.loop import Rule, losses
 from tracenorm.attacks.loop.batch import Batch
 from tracenorm.attacks.loop.gradients import Reading
+from tracenorm.attacks.loop.minimal import MinimalAttack
 from tracenorm.attacks.loop.run import run
 from tracenorm.attacks.loop.search import Search
-from tracenorm.attacks.loop.minimal import MinimalAttack
-from tracenorm.attacks.loop import losses
 from tracenorm.errors import InputError
 from tracenorm.geometry import Ball, LpBall
 from tracenorm.geometry.precision import precise, returned

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from tracenorm.attacks.loop import Rule
+from tracenorm.attacks.loop.attack import Attack
 from tracenorm.attacks.loop.batch import Batch
 from tracenorm.attacks.loop.gradients import Reading
+from tracenorm.attacks.loop.losses import Loss
 from tracenorm.attacks.loop.run import run
 from tracenorm.attacks.loop.search import Search
-from tracenorm.attacks.loop.attack import Attack
-from tracenorm.attacks.loop.losses import Loss
 from tracenorm.errors import InputError
 from tracenorm.geometry import Ball
 from tracenorm.geometry.ball import per_image, ratio

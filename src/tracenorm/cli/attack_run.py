@@ -12,7 +12,6 @@ from omegaconf import DictConfig, OmegaConf
 from rich.markup import escape
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from tracenorm.attacks import Subject
 from tracenorm.cli.attack_config import Suite, build_suite
 from tracenorm.cli.attack_inputs import Loader, expand
 from tracenorm.cli.jobs.job import Job
@@ -22,6 +21,7 @@ from tracenorm.evaluation.recorder import PROGRESS, Holder, Recorder
 from tracenorm.evaluation.selection import Selection
 from tracenorm.evaluation.transfer import Target, transfer_rows
 from tracenorm.results import Row, TransferRow, load_examples, load_outcomes, write_results
+from tracenorm.runtime import ReferenceModel
 
 
 class AttackRun:
@@ -48,7 +48,7 @@ class AttackRun:
         prints: dict[str, list[Any]] = {"weights": [], "data": [], "attacks": []}
         for name in self.sources:
             model, data = self.loader.load(name)
-            suite, subject = self._suite(data), Subject(model.module.to(self.job.device))
+            suite, subject = self._suite(data), ReferenceModel(model.module.to(self.job.device))
             if self.settings["save_images"] and data.info.shape[0] > 4:
                 raise InputError(f"A PNG file cannot hold {data.info.shape[0]} channels; leave out save_images.")
             if not self.settings["allow_chance"]:
@@ -63,7 +63,7 @@ class AttackRun:
                 if other not in self.sources and name == self.sources[0]:
                     prints["weights"].append(target.fingerprint())
                     if not self.settings["allow_chance"]:
-                        fit = Subject(target.module.to(self.job.device))
+                        fit = ReferenceModel(target.module.to(self.job.device))
                         self.selection.check_fit(str(other), fit, own, self.job.device)
         return prints
 
@@ -109,7 +109,9 @@ class AttackRun:
             trainer = job.trainer(callbacks=[recorder], enable_progress_bar=False, enable_checkpointing=False)
             share = (job.device, trainer.global_rank, trainer.world_size)
             trainer.test(
-                Holder(model.module), selection.chunks(Subject(model.module), data, indices, *share), verbose=False
+                Holder(model.module),
+                selection.chunks(ReferenceModel(model.module), data, indices, *share),
+                verbose=False,
             )
         if not job.is_first:
             return []

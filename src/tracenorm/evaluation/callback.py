@@ -12,10 +12,11 @@ from pytorch_lightning.utilities import rank_zero_warn
 from torch import Tensor, distributed, nn
 from torch.utils.data import DistributedSampler, RandomSampler, SequentialSampler
 
-from tracenorm.attacks import Result, Subject, diagnose
+from tracenorm.attacks import Result, diagnose
 from tracenorm.errors import InputError, non_negative
 from tracenorm.evaluation.tally import AnyAttack, Chunk, Tally, add_up, images_per_chunk, tally
 from tracenorm.flags import MEANINGS
+from tracenorm.runtime import ReferenceModel
 
 
 class AttackCallback(Callback):
@@ -108,11 +109,11 @@ class AttackCallback(Callback):
     on_validation_epoch_end = on_test_epoch_end
 
     def attack_chunk(self, network: nn.Module, chunk: Chunk) -> dict[str, list[Tally]]:
-        # What a Subject learns stays within the chunk, so outcomes do not depend on which chunks came before.
-        subject = Subject(network)
+        # What a ReferenceModel learns stays within the chunk, so outcomes do not depend on which chunks came before.
+        subject = ReferenceModel(network)
         return {name: self.run(name, subject, chunk) for name in self.attacks}
 
-    def run(self, name: str, subject: Subject, chunk: Chunk) -> list[Tally]:
+    def run(self, name: str, subject: ReferenceModel, chunk: Chunk) -> list[Tally]:
         """One attack on one chunk: a tally for each radius."""
         attack, start = self.attacks[name], perf_counter()
         if name in self.radii:
@@ -121,7 +122,7 @@ class AttackCallback(Callback):
             results = [attack(subject, chunk.images, chunk.labels, chunk.targets, chunk.indices)]
         # One call serves all radii, so its time is shared out by the model passes that each radius added.
         passes = np.array([int(result.passes.sum()) for result in results])
-        if attack.stops_early and not subject.random:
+        if attack.stops_early and not subject.traits.random:
             passes[passes.argsort(stable=True)] = np.diff(np.sort(passes), prepend=0)
         pace = (perf_counter() - start) / int(passes.sum())
         return [
@@ -130,7 +131,7 @@ class AttackCallback(Callback):
         ]
 
     def judge(
-        self, name: str, attack: AnyAttack, subject: Subject, chunk: Chunk, result: Result, seconds: float
+        self, name: str, attack: AnyAttack, subject: ReferenceModel, chunk: Chunk, result: Result, seconds: float
     ) -> Tally:
         if chunk.first:
             result = diagnose(subject, chunk.images, chunk.labels, attack, result, chunk.targets, chunk.indices)

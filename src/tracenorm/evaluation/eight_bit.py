@@ -71,7 +71,9 @@ def to_bytes(
             if attack.minimal:
                 trials = [(around.clean.lerp(moved[spoiled], 1.05 * 1.3**k), 0.0) for k in range(8)]
             else:
-                strongest = replace(attack, early_stop=False)(reference, part.images, part.labels, part.targets, part.indices)
+                strongest = replace(attack, early_stop=False)(
+                    reference, part.images, part.labels, part.targets, part.indices
+                )
                 trials = [(strongest.images, dead_zone) for dead_zone in (0, 0.75, 1, 1.5, 2.5)]
             for source, dead_zone in trials:
                 trial = snap(around, source, dead_zone)

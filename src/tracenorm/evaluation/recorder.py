@@ -14,7 +14,7 @@ import torch
 from pytorch_lightning import LightningModule
 from torch import nn
 
-from tracenorm.attacks import Result, Subject
+from tracenorm.attacks import Result
 from tracenorm.data import ImageData
 from tracenorm.evaluation.callback import AttackCallback
 from tracenorm.evaluation.progress import load_tally, save_tally
@@ -22,6 +22,7 @@ from tracenorm.evaluation.saved_images import save_images, write_index
 from tracenorm.evaluation.tally import AnyAttack, Chunk, Tally, as_array
 from tracenorm.evaluation.transfer import Target
 from tracenorm.results import Row, save_outcomes, summarise
+from tracenorm.runtime import ReferenceModel
 
 PROGRESS = "progress"
 
@@ -75,13 +76,13 @@ class Recorder(AttackCallback):
                 save_tally(path, tally)
         return tallies
 
-    def run(self, name: str, subject: Subject, chunk: Chunk) -> list[Tally]:
+    def run(self, name: str, subject: ReferenceModel, chunk: Chunk) -> list[Tally]:
         tallies = super().run(name, subject, chunk)
         self.advance(name, len(chunk.images))
         return tallies
 
     def judge(
-        self, name: str, attack: AnyAttack, subject: Subject, chunk: Chunk, result: Result, seconds: float
+        self, name: str, attack: AnyAttack, subject: ReferenceModel, chunk: Chunk, result: Result, seconds: float
     ) -> Tally:
         if self.saves_images:
             saved = save_images(self.folder / "images" / self._stem(name, attack), attack, subject, chunk, result)
@@ -89,7 +90,7 @@ class Recorder(AttackCallback):
         tally = super().judge(name, attack, subject, chunk, result, seconds)
         tally.outcomes.update(self._shared)
         if self.targets:
-            random = np.array([target.subject.random for target in self.targets])
+            random = np.array([target.subject.traits.random for target in self.targets])
             right_before = self._shared["transfer_clean"] | random  # a random model gets one look, not two
             tally.outcomes["transfer_robust"] = self._transfer(result.images, chunk) & right_before
         return tally

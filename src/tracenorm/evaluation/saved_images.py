@@ -6,12 +6,14 @@ from pathlib import Path
 from PIL import Image
 from torch import Tensor
 
-from tracenorm.attacks import Result, Subject, to_bytes
+from tracenorm.attacks import Result
 from tracenorm.attacks.blind_spot import unwrapped
+from tracenorm.evaluation.eight_bit import to_bytes
 from tracenorm.evaluation.tally import AnyAttack, Chunk
 from tracenorm.files import atomic_write
 from tracenorm.results import Outcomes
 from tracenorm.results.sheets import write_cells
+from tracenorm.runtime import ReferenceModel
 
 _INDEXED = {
     "index": "index",
@@ -24,7 +26,9 @@ _INDEXED = {
 }
 
 
-def save_images(folder: Path, attack: AnyAttack, subject: Subject, chunk: Chunk, result: Result) -> dict[str, Tensor]:
+def save_images(
+    folder: Path, attack: AnyAttack, subject: ReferenceModel, chunk: Chunk, result: Result
+) -> dict[str, Tensor]:
     """Write each image and, under clean/, the centre of its ball. Returns the outcomes of the files."""
     rounded = to_bytes(attack, subject, chunk.images, chunk.labels, result, chunk.targets, chunk.indices)
     for place, images in ((folder, rounded.images), (folder / "clean", unwrapped(attack, chunk.images)[1])):

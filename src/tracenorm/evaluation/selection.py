@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tracenorm.attacks import Subject
 from tracenorm.data import ImageData
 from tracenorm.errors import InputError
 from tracenorm.evaluation.tally import Chunk, images_per_chunk
 from tracenorm.results import balanced
+from tracenorm.runtime import ReferenceModel
 
 GLANCE, PROBE = 64, 500
 
@@ -37,7 +37,7 @@ class Selection:
         if self.targets not in (None, "random", "next", "data") and type(self.targets) is not int:
             raise InputError(f"targets={self.targets} is unknown; use random, next, data or the number of a class.")
 
-    def check_fit(self, name: str, subject: Subject, data: ImageData, device: torch.device) -> None:
+    def check_fit(self, name: str, subject: ReferenceModel, data: ImageData, device: torch.device) -> None:
         """Refuse a model near chance, on which every attack would look perfect."""
         if data.test.labels is None:
             return
@@ -60,7 +60,7 @@ class Selection:
                 "and the weights, or set allow_chance=true to go on."
             )
 
-    def choose(self, subject: Subject, data: ImageData, device: torch.device) -> list[int]:
+    def choose(self, subject: ReferenceModel, data: ImageData, device: torch.device) -> list[int]:
         """The positions of the images to attack. A larger sample with the same seed contains a smaller one."""
         order = np.arange(len(data.test)) if self.subset == "first" else self._shuffled(data)
         labels = data.test.labels
@@ -81,14 +81,20 @@ class Selection:
         return sorted(order[: self.samples].tolist())
 
     def chunks(
-        self, subject: Subject, data: ImageData, indices: Sequence[int], device: torch.device, rank: int, ranks: int
+        self,
+        subject: ReferenceModel,
+        data: ImageData,
+        indices: Sequence[int],
+        device: torch.device,
+        rank: int,
+        ranks: int,
     ) -> Iterator[Chunk]:
         """This process's share of the images, read one chunk at a time."""
         size = self.chunk or images_per_chunk(data.info.shape, device)
         if ranks > 1:
             subject.predict(data.test.read(indices[:1]).to(device))
             # A random model's verdict draws follow the chunks, which must then not depend on the number of processes.
-            size = size if subject.random else min(size, ceil(len(indices) / ranks))
+            size = size if subject.traits.random else min(size, ceil(len(indices) / ranks))
         # Where sizes are mixed, the largest chunk comes first, to give the diagnostics enough images.
         parts = sorted(data.test.chunks(indices, size), key=len, reverse=True)
         for number, part in list(enumerate(parts))[rank::ranks]:
@@ -103,7 +109,9 @@ class Selection:
     def _shuffled(self, data: ImageData) -> np.ndarray:
         return np.random.default_rng(self.seed).permutation(len(data.test))
 
-    def _correct(self, subject: Subject, data: ImageData, indices: np.ndarray, device: torch.device) -> np.ndarray:
+    def _correct(
+        self, subject: ReferenceModel, data: ImageData, indices: np.ndarray, device: torch.device
+    ) -> np.ndarray:
         assert data.test.labels is not None
         correct = torch.zeros(len(data.test), dtype=torch.bool)
         for part in data.test.chunks(indices, images_per_chunk(data.info.shape, device)):

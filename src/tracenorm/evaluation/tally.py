@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tracenorm.attacks import Attack, BlindSpot, Result, Subject
+from tracenorm.attacks import Attack, BlindSpot, Result
 from tracenorm.attacks.blind_spot import unwrapped
 from tracenorm.geometry import measure
 from tracenorm.results import Examples, Outcomes
+from tracenorm.runtime import ReferenceModel
 
 AnyAttack = Attack | BlindSpot
 EXAMPLES = 6
@@ -45,7 +46,7 @@ class Tally:
     examples: Examples | None = None
 
 
-def tally(attack: AnyAttack, subject: Subject, chunk: Chunk, result: Result, seconds: float) -> Tally:
+def tally(attack: AnyAttack, subject: ReferenceModel, chunk: Chunk, result: Result, seconds: float) -> Tally:
     names = ("clean_correct", "success", "distance", "passes", "first_success_step", "score")
     columns = {"index": chunk.indices, "label": chunk.labels} | {name: getattr(result, name) for name in names}
     chunk = chunk._replace(images=unwrapped(attack, chunk.images)[1])
@@ -56,7 +57,7 @@ def tally(attack: AnyAttack, subject: Subject, chunk: Chunk, result: Result, sec
         # Missing the target is not the same as keeping the label.
         kept = subject.predict(result.images, attack.seed or 0, chunk.indices) == chunk.labels
         columns |= {"target": chunk.targets, "robust": kept & ~result.success}
-    if not subject.random:
+    if not subject.traits.random:
         columns["robust"] = columns["robust"] & result.clean_correct
     examples = _examples(attack, subject, chunk, result) if chunk.first else None
     outcomes = {name: as_array(column) for name, column in columns.items()}
@@ -81,7 +82,7 @@ def as_array(tensor: Tensor) -> np.ndarray:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True).copy()
 
 
-def _examples(attack: AnyAttack, subject: Subject, chunk: Chunk, result: Result) -> Examples:
+def _examples(attack: AnyAttack, subject: ReferenceModel, chunk: Chunk, result: Result) -> Examples:
     # Images that the attack itself fooled come first; those that were wrong from the start show nothing.
     interest = result.clean_correct.int() * (1 + result.success.int())
     shown = interest.argsort(descending=True, stable=True)[:EXAMPLES]

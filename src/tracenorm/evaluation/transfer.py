@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.nn import functional as F
 
-from tracenorm.attacks import Subject
 from tracenorm.data import ImageData
 from tracenorm.errors import InputError
 from tracenorm.evaluation.tally import Chunk
 from tracenorm.models.build import Model
 from tracenorm.results import Outcomes, Row, TransferRow
 from tracenorm.results.statistics import accuracies, mean
+from tracenorm.runtime import ReferenceModel
 
 
 @dataclass(frozen=True)
 class Target:
     name: str
-    subject: Subject
+    subject: ReferenceModel
     labels: Tensor | None  # in this model's own class order
     size: tuple[int, int] | None  # only where it differs from the source's
 
@@ -32,10 +32,10 @@ class Target:
                 "transfer only between models for the same task."
             )
         size = None if data.info.shape == source.info.shape else data.info.shape[1:]
-        return cls(name, Subject(model.module), data.test.labels, size)
+        return cls(name, ReferenceModel(model.module), data.test.labels, size)
 
     def correct(self, images: Tensor, chunk: Chunk, seed: int) -> Tensor:
-        self.subject.model.to(images.device)
+        self.subject.module.to(images.device)
         if self.size:
             images = F.interpolate(images, self.size, mode="bilinear", antialias=True).clamp(0, 1)
         labels = chunk.labels if self.labels is None else self.labels[chunk.indices.cpu()].to(images.device)

@@ -11,4 +11,16 @@ from tracenorm.geometry.region import Region
 from tracenorm.geometry.schatten import NuclearBall, SchattenBall
 from tracenorm.geometry.threat_model import ThreatModel
 
-__all__ = ["Ball", "GroupBall", "LpBall", "Mask", "Noise", "NuclearBall", "Region", "SchattenBall", "ThreatModel", "as_ball", "measure"]
+__all__ = [
+    "Ball",
+    "GroupBall",
+    "LpBall",
+    "Mask",
+    "Noise",
+    "NuclearBall",
+    "Region",
+    "SchattenBall",
+    "ThreatModel",
+    "as_ball",
+    "measure",
+]

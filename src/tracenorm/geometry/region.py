@@ -40,7 +40,7 @@ class Region:
         return gradient * torch.where(gradient > 0, images < 1, images > 0)
 
     def pixel_scale(self) -> float:
-        """How far a typical pixel moves on the ball's surface; 8/255 stands in where the radius is still to be found."""
+        """How far a typical pixel moves on the ball's surface; 8/255 stands in while the radius is unknown."""
         if self.eps == torch.inf:
             return 8 / 255
         first = self.take(torch.zeros(1, dtype=torch.long, device=self.clean.device))

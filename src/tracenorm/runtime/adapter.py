@@ -47,7 +47,9 @@ def _modules_of(value: object, depth: int = 3) -> Iterator[nn.Module]:
     elif isinstance(value, list | tuple):
         members = list(value)
     else:
-        members = [] if inspect.ismodule(value) or inspect.isclass(value) else [*getattr(value, "__dict__", {}).values()]
+        members = (
+            [] if inspect.ismodule(value) or inspect.isclass(value) else [*getattr(value, "__dict__", {}).values()]
+        )
     for member in members if depth else ():
         yield from _modules_of(member, depth - 1)
 
@@ -104,7 +106,7 @@ class Adapter:
             if ((after == scores).all(1) & keeps_order).all():
                 return Adapter("squashed")
         within = ((scores >= 0) & (scores <= 1)).all()
-        if scores.shape[1] == 1 and within and _stays_within(module, images):
+        if scores.shape[1] == 1 and within and _may_be_a_probability(module, images):
             raise InputError(
                 "The model's one output lies in [0, 1], so it may be a logit or a probability; return two columns, "
                 "(0, z) for a logit z or (1 - p, p) for a probability p."
@@ -134,13 +136,13 @@ class Adapter:
         return logits.scatter_add(1, predicted, lift)
 
 
-def _stays_within(module: nn.Module, images: Tensor) -> bool:
-    """Whether the output is in [0, 1] on extreme images too, as a probability is and a logit hardly ever."""
+def _may_be_a_probability(module: nn.Module, images: Tensor) -> bool:
+    """Whether the output stays in [0, 1] on extreme images too, and reaches higher than an untrained logit does."""
     stripes = torch.arange(images[0].numel(), device=images.device).view_as(images[0])
     extremes = torch.stack([stripes // width % 2 == side for width in (1, 3, 10, 2**30) for side in (0, 1)])
     with torch.no_grad():
-        scores = _scores(module(extremes.to(images)), len(extremes))
-    return bool(((scores >= 0) & (scores <= 1)).all())
+        scores = _scores(module(torch.cat([images, extremes.to(images)])), len(images) + len(extremes))
+    return bool(((scores >= 0) & (scores <= 1)).all() & (scores.max() > 0.5))
 
 
 def _widened(scores: Tensor) -> Tensor:

@@ -57,7 +57,7 @@ class GradientCheck:
         return self._across(runner, max(self.scale, LEAST_SCALE))
 
     def of_model(self, runner: Runner) -> Agreement:
-        """A model's own surrogate, as of spikes or quantised activations, may instead hold on average over more steps."""
+        """A model's own surrogate, as of spikes or quantised activations, may instead hold on a wider scale."""
         near = self.of_bpda(runner)
         if near.fault == "misleading_gradients" and near.cosine > 0.4 and self.scale < WIDE_SCALE:
             return near if self._across(runner, WIDE_SCALE).fault else Agreement(near.cosine)

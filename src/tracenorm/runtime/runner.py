@@ -91,7 +91,9 @@ class Runner:
                 if objective is None:
                     return (logits.detach(),)
                 values = objective(logits, place).sum(0)
-                gradients = [self._gradient(value, leaf, column < len(values)) for column, value in enumerate(values, 1)]
+                gradients = [
+                    self._gradient(value, leaf, column < len(values)) for column, value in enumerate(values, 1)
+                ]
         finally:
             self.state.restore()
         return logits.detach(), gradients[0][:, None] if len(gradients) == 1 else torch.stack(gradients, 1)

@@ -8,11 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, kl_div
 
-from tracenorm.attacks import FGSM, Attack, native_bfloat16
+from tracenorm.attacks import FGSM, Attack
 from tracenorm.attacks.gradient import Restarted
-from tracenorm.attacks.isolation import evaluating
 from tracenorm.errors import InputError, non_negative
+from tracenorm.runtime import ReferenceModel, native_bfloat16
+from tracenorm.runtime.isolation import evaluating
 from tracenorm.training.module import Defense
+
+COPY_BATCHES = 50
+"""The fast copy takes the new weights at every batch, and is made and checked anew after this many."""
 
 
 class Adversarial(Defense):
@@ -26,20 +30,27 @@ class Adversarial(Defense):
         super().__init__(model, **shared)
         self.attacks, self.warmup = attacks, non_negative("warmup", warmup)
         self.validation = self.validation or attacks
+        self.attacked = ReferenceModel(model)
+        """What the attacks know of the model, kept from batch to batch."""
         if self.warmup > 1:
             raise InputError(f"warmup={warmup} is a share of the training; give a number from 0 to 1.")
 
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        if batch_idx % COPY_BATCHES == 0:
+            self.attacked = ReferenceModel(self.model)
+
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
-        return cross_entropy(self.model(self.examples(images, labels)), labels)
+        return cross_entropy(self(self.examples(images, labels)), labels)
 
     def examples(self, images: Tensor, labels: Tensor) -> Tensor:
         """Attack the batch, each attack on its share."""
+        self.attacked.weights_changed()
         count = len(self.attacks)
         shares = zip(self.attacks, images.tensor_split(count), labels.tensor_split(count), strict=True)
         return torch.cat([self.perturb(self.warmed(attack), *share) for attack, *share in shares if len(share[0])])
 
     def perturb(self, attack: Attack, images: Tensor, labels: Tensor) -> Tensor:
-        return attack.perturb(self.model, images, labels)
+        return attack.perturb(self.attacked, images, labels)
 
     def warmed(self, attack: Attack) -> Attack:
         """The attack with its radius and step scaled to this point of the warm-up."""
@@ -66,7 +77,7 @@ class NFGSM(Adversarial):
         # A training step need not be exact, unlike the single step of an evaluation.
         fast = attack.precision == "auto" and native_bfloat16(images.device)
         step = FGSM(attack.eps, precision="bfloat16" if fast else attack.precision)
-        return step.perturb(self.model, (images + noise).clamp(0, 1), labels)
+        return step.perturb(self.attacked, (images + noise).clamp(0, 1), labels)
 
 
 class Trades(Adversarial):
@@ -82,12 +93,12 @@ class Trades(Adversarial):
 
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
         examples = self.examples(images, labels)
-        clean, attacked = (self.model(batch).float().log_softmax(1) for batch in (images, examples))
+        clean, attacked = (self(batch).float().log_softmax(1) for batch in (images, examples))
         divergence = kl_div(attacked, clean, reduction="batchmean", log_target=True)
         return cross_entropy(clean, labels) + self.beta * divergence
 
     def perturb(self, attack: Attack, images: Tensor, labels: Tensor) -> Tensor:
         with evaluating(self.model, images.device):
             # The divergence has no gradient at x' = x; the jitter lets an attack start there.
-            clean = self.model((images + 1e-3 * torch.randn_like(images)).clamp(0, 1)).softmax(1)
-        return attack.perturb(self.model, images, clean)
+            clean = self((images + 1e-3 * torch.randn_like(images)).clamp(0, 1)).softmax(1)
+        return attack.perturb(self.attacked, images, clean)

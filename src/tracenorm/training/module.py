@@ -10,13 +10,16 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torchmetrics import MeanMetric
 
-from tracenorm.attacks import Attack, Subject
+from tracenorm.attacks import Attack
 from tracenorm.errors import InputError
+from tracenorm.runtime import ReferenceModel
+from tracenorm.runtime.adapter import Adapter
+from tracenorm.runtime.isolation import evaluating, seeded
 from tracenorm.training.optimizers import Optimization
 
 
 class Defense(LightningModule):
-    """Train `model`, which maps images in [0, 1] to logits. A defence overrides `loss`.
+    """Train `model`, which maps images in [0, 1] to scores. A defence overrides `loss`.
 
     An image of the validation split counts as robust if it withstands every attack in `validation`.
     """
@@ -31,6 +34,7 @@ class Defense(LightningModule):
         super().__init__()
         self.model, self.validation, self.seed = model, validation, seed
         self.optimization = optimization or Optimization()
+        self._adapter: Adapter | None = None
         self.progress = 1.0  # the share of training that is done
         self.score: float | None = None  # this epoch's validation accuracy, under attack if there is one
         self.mean_loss = MeanMetric(nan_strategy="disable")  # looking for NaN would stall a GPU at every step
@@ -38,10 +42,14 @@ class Defense(LightningModule):
 
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
         """The mean training loss of one batch."""
-        return cross_entropy(self.model(images), labels)
+        return cross_entropy(self(images), labels)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.model(images)
+        """The model's logits, in whatever form it returns them."""
+        if self._adapter is None:
+            with evaluating(self.model, images.device), seeded(images.device):
+                self._adapter = Adapter.find(self.model, images[:2])
+        return self._adapter.logits(self.model, images)
 
     def configure_optimizers(self) -> Any:
         steps = self.trainer.estimated_stepping_batches
@@ -81,7 +89,7 @@ class Defense(LightningModule):
         images, labels = batch
         # The checkpoint will be judged at its own precision, so it is chosen at that precision.
         with torch.autocast(self.device.type, enabled=False):
-            self.clean_accuracy.update(self.model(images).argmax(1) == labels)
+            self.clean_accuracy.update(self(images).argmax(1) == labels)
             self.log("val/accuracy", self.clean_accuracy, prog_bar=True)
             if self.validation:
                 self.robust_accuracy.update(~self._fooled(images, labels))
@@ -95,10 +103,10 @@ class Defense(LightningModule):
             raise InputError(f"Training diverged in epoch {self.current_epoch}; lower data.optimizer.lr.")
 
     def _fooled(self, images: Tensor, labels: Tensor) -> Tensor:
-        subject = Subject(self.model)
-        results = [attack(subject, images, labels) for attack in self.validation]
+        reference = ReferenceModel(self.model)
+        results = [attack(reference, images, labels) for attack in self.validation]
         success = torch.stack([result.success for result in results])
-        if not subject.random:
+        if not reference.traits.random:
             return success.any(0)
         # Several looks at a random model would count its luck as the attacks' success.
         return success.gather(0, torch.stack([result.score for result in results]).argmax(0, keepdim=True))[0]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from tracenorm.attacks import native_bfloat16
-from tracenorm.attacks.isolation import evaluating, seeded
+from tracenorm.runtime import native_bfloat16
+from tracenorm.runtime.isolation import evaluating, seeded
 
 
 def speed_up(model: nn.Module, shape: Sequence[int], device: torch.device) -> str:

@@ -159,7 +159,10 @@ class Attack(ABC):
             model.examine(problem.images, self.seed)
             logits = model.verdict(problem.images, self.seed, problem.indices)
             problem.check_classes(logits)
-            settings: dict[str, Any] = {"precision": model.runner(images).precision, "chunk": model.runner(images).chunk}
+            settings: dict[str, Any] = {
+                "precision": model.runner(images).precision,
+                "chunk": model.runner(images).chunk,
+            }
             settings |= {"draws": self._draws(model), "random": model.traits.random}
             clean = replace(unattacked(problem, logits), flags=tuple(sorted(model.traits.flags)), settings=settings)
             return self._at_radii(model, problem, logits, clean, radii)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -49,7 +50,7 @@ def attack_in_blocks(
     steps = outcomes["first_success_step"].masked_fill(known.first_success_step == 0, 0)
     outcomes["first_success_step"] = steps.masked_fill(~outcomes["success"], -1)
     runner = search.source.runner
-    settings = known.settings | {"precision": runner.precision, "chunk": runner.chunk}
+    settings: dict[str, Any] = known.settings | {"precision": runner.precision, "chunk": runner.chunk}
     return with_robustness(
         model, problem, replace(known, **outcomes, flags=tuple(sorted(flags)), settings=settings, extras=extras)
     )
@@ -58,7 +59,9 @@ def attack_in_blocks(
 def with_robustness(model: ReferenceModel, problem: Problem, result: Result) -> Result:
     robust = ~result.success
     if problem.targeted:  # Missing the target is not the same as keeping the label.
-        robust &= model.verdict(result.images, problem.seed, problem.indices).argmax(1).to(robust.device) == problem.labels
+        robust &= (
+            model.verdict(result.images, problem.seed, problem.indices).argmax(1).to(robust.device) == problem.labels
+        )
     # A random model gets one look at each image, not a second one at its clean version.
     return replace(result, robust=robust if model.traits.random else robust & result.clean_correct)
 

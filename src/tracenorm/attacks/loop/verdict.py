@@ -101,7 +101,10 @@ class RandomVerdict(Verdict):
 
     def _fooling_rate(self) -> Tensor:
         """Over further draws, with the mean margin to break ties."""
-        everyone, images = torch.arange(len(self.examples), device=self.examples.device), self.examples.to(self.distance)
+        everyone, images = (
+            torch.arange(len(self.examples), device=self.examples.device),
+            self.examples.to(self.distance),
+        )
         looks = (self._source.read(everyone, images, runner=self.reference, draws=1) for _ in range(SCORE_DRAWS))
         margins = torch.stack([look.margin for look in looks])
         mean = margins.mean(0)

@@ -8,10 +8,9 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import tracenorm as tn
-from tracenorm.attacks import Subject
-from tracenorm.attacks.convolutions import quicker
-from tracenorm.attacks.fast_copy import fast_copy
 from tracenorm.models.architectures import ARCHITECTURES
+from tracenorm.runtime.optimize.convolutions import quicker
+from tracenorm.runtime.optimize.fast_copy import FastCopy
 
 
 def outputs_and_gradient(forward, images):
@@ -44,7 +43,7 @@ def test_the_copy_of_a_network_has_its_logits_and_gradients(name):
     model(images)  # gives batch norm statistics worth folding
     model.eval()
     with torch.no_grad():
-        copy, _ = fast_copy(model, images, bfloat16=False)
+        copy = FastCopy(model, images, bfloat16=False)
     found, (truth, (gradient,)) = outputs_and_gradient(copy, images), outputs_and_gradient(model, images)
     torch.testing.assert_close(found[0], truth, rtol=1e-4, atol=1e-4)
     assert (found[1][0] - gradient).norm() < 0.02 * gradient.norm()
@@ -76,7 +75,7 @@ def test_batch_norm_inside_another_layer_is_folded_unless_its_input_has_a_second
     model, images = nn.Sequential(nn.Conv2d(3, 4, 3), NormThenTanh(4), Shortcut()), torch.rand(4, 3, 8, 8)
     model(images)
     with torch.no_grad():
-        copy, _ = fast_copy(model.eval(), images, bfloat16=False)
+        copy = FastCopy(model.eval(), images, bfloat16=False)
     assert (batch_norms_run(model, images), batch_norms_run(copy, images)) == (2, 1)
     torch.testing.assert_close(outputs_and_gradient(copy, images), outputs_and_gradient(model, images))
 
@@ -90,14 +89,14 @@ def test_the_copy_attends_as_the_model_does(options):
             return nn.functional.scaled_dot_product_attention(images, 2 * images.flip(2), images.sin(), **options)
 
     images = torch.rand(2, 3, 6, 5)
-    copy, _ = fast_copy(Attention(), images, bfloat16=False)
+    copy = FastCopy(Attention(), images, bfloat16=False)
     torch.testing.assert_close(outputs_and_gradient(copy, images), outputs_and_gradient(Attention(), images))
 
 
 def test_making_the_copy_leaves_the_models_layers_in_their_order():
     model = ARCHITECTURES["lenet"]((1, 8, 8), 3).eval()
     layers = list(model.modules())
-    fast_copy(model, torch.rand(2, 1, 8, 8), bfloat16=False)
+    FastCopy(model, torch.rand(2, 1, 8, 8), bfloat16=False)
     assert list(model.modules()) == layers
 
 
@@ -156,9 +155,10 @@ class EitherNorm(nn.Module):
 
 def test_a_copy_that_froze_one_draw_of_a_random_model_is_refused():
     torch.manual_seed(0)
-    subject, images = Subject(EitherNorm().eval()), torch.rand(8, 3, 8, 8)
-    subject.predict(images)
-    assert subject.searcher(images, "float32", 10**6) is subject.judge(images)
+    model, images = tn.ReferenceModel(EitherNorm().eval()), torch.rand(8, 3, 8, 8)
+    model.examine(images)
+    with model.evaluating(images):
+        assert model.stand_ins.fast_copy(images, "float32", 0.03, differentiated=False) is None
 
 
 @pytest.mark.parametrize("attack", [tn.IFGSM(0.1), tn.MIFGSM(0.1), tn.PGD(0.1, 10, 0.01)])
