@@ -16,11 +16,17 @@ from tracenorm.training import AtomicCheckpointIO, Checkpoints, Defense
 
 ROOT = Path(__file__).parents[2]
 NETWORKS = """
+import threading
 from torch import nn
 
 def small():
     layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Dropout(0.1), nn.Flatten(), nn.Linear(144, 2)
     return nn.Sequential(*layers)
+
+def locked():
+    model = small()
+    model[0].lock = threading.Lock()
+    return model
 
 class Viewing(nn.Module):
     def __init__(self):
@@ -200,3 +206,11 @@ def test_two_processes_train_one_model(halves):
     subprocess.run([sys.executable, ROOT / "train.py", *COMMON.split(), *options.split()], check=True, timeout=300)
     assert saved("run")["global_step"] == 3 * 64 // 16 and accuracy("run", halves) >= 0.9
     assert len(curve("run", "train/loss")) == len(curve("run", "val/robust_accuracy")) == 3
+
+
+def test_a_model_that_cannot_be_copied_trains_with_averaging(halves):
+    logits = []
+    for factory in ("train_networks.small", "train_networks.locked"):
+        main([*COMMON.split(), "defense.averaging=0.9", f"model.factory={factory}", f"hydra.run.dir={factory}"])
+        logits.append(tracenorm.load(f"{factory}/checkpoints/last.ckpt", factory)(halves[0]))
+    assert torch.equal(*logits)
