@@ -6,9 +6,11 @@ from math import prod
 import torch
 from torch import Tensor
 
-from tracenorm.geometry.spectral import filter_singular_values, singular_values
+from tracenorm.geometry.spectral import filter_singular_values, top_singular_pair
 
 TOLERANCE, RELAXATION, MAX_ROUNDS = 2.5e-3, 1.7, 100
+ROUNDS_PER_LOOK = 6
+"""An accelerator idles while the host reads which matrices have settled, so it is asked only this often."""
 LEAST_THRESHOLD = 1 / 24
 """`shrink` is accurate for thresholds down to this share of the Frobenius norm."""
 
@@ -22,7 +24,7 @@ def usvt(observed: Tensor, mask: Tensor) -> Tensor:
 
 def soft_impute(observed: Tensor, mask: Tensor) -> Tensor:
     """Fill the gaps from `complete`, with a penalty of a fiftieth of the largest singular value."""
-    largest = singular_values(observed)[:, -1:, None].to(observed)
+    largest = top_singular_pair(observed)[0][:, None, None]
     return complete(observed, mask, largest / 50).lerp(observed, mask)
 
 
@@ -55,19 +57,25 @@ def complete(observed: Tensor, mask: Tensor, penalty: Tensor) -> Tensor:
 
     state = (observed.mean((1, 2), keepdim=True) / fraction).lerp(observed, mask)
     result, active = torch.empty_like(state), torch.arange(len(state), device=state.device)
-    for _ in range(MAX_ROUNDS):
+    latest, moving = state, torch.ones_like(limit, dtype=torch.bool)
+    for done in range(1, MAX_ROUNDS + 1):
         estimate = shrink(state, threshold)
+        # A settled matrix keeps its estimate, so the result depends neither on its batch nor on when the host looks.
+        latest = estimate if state.is_cpu else estimate.where(moving, latest)
         step = state.lerp(estimate, 2.0).lerp_(observed, pull).sub_(estimate)
         state.add_(step, alpha=RELAXATION)
-        moving = (_norm(step) > limit).flatten()
-        if not moving.all():
-            result[active] = estimate
-            active, state, estimate, observed, pull, threshold, limit = (
-                each[moving] for each in (active, state, estimate, observed, pull, threshold, limit)
+        moving &= _norm(step) > limit
+        if not state.is_cpu and done % ROUNDS_PER_LOOK:
+            continue
+        kept = moving.flatten().nonzero()[:, 0]
+        if len(kept) < len(active):
+            result[active] = latest
+            active, moving, state, latest, observed, pull, threshold, limit = (
+                each[kept] for each in (active, moving, state, latest, observed, pull, threshold, limit)
             )
         if not len(active):
             break
-    result[active] = estimate
+    result[active] = latest
     return result
 
 
