@@ -3,12 +3,12 @@ defaults:
   - _self_
   - attack: suite
   - model: null # only for weights that do not describe themselves, and for pretrained models
-  - data: null # the checkpoint's own, else mnist5k
+  - data: null # the checkpoint's own
   - experiment: null
   - optional experiment/attacks@attack: ${experiment}/${attack}
   - optional experiment/scale@_global_: ${experiment}/${data}-${attack}
 
-checkpoint: null # a file, a folder, timm:NAME, torchvision:NAME, or a list of these
+checkpoint: null # a file, a folder, hf:NAME, timm:NAME, torchvision:NAME, or a list of these
 samples: null # null attacks the whole test set
 subset: random # how the samples are drawn: random, correct (correctly classified only) or first
 seed: 0 # of the subset, the targets and the attacks

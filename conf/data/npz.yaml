@@ -8,8 +8,9 @@ numbering: null  # from1 if the first class is 1
 mean: [0.5]
 std: [0.25]
 
-eps: {linf: 8/255, l2: 0.5, nuclear: 1.0}
-step_size: 2/255
+# null is the checkpoint's own; else ImageNet's for an ImageNet model, and CIFAR-10's for any other.
+eps: {linf: null, l2: null, nuclear: null}
+step_size: null
 
 model: resnet18
 optimizer: {name: adam, lr: 0.001, weight_decay: 0.0}

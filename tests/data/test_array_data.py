@@ -130,3 +130,18 @@ def test_a_failed_download_is_one_line(tmp_path, monkeypatch):
 def test_model_configs_build(opened, name):
     settings = config("model", name) | {"width": 1, "depth": 10, "widen": 1, "size": 16}
     assert opened(model=settings).info.shape == (3, 16, 16)
+
+
+@pytest.mark.parametrize(("classes", "like"), [(3, "cifar10"), (1000, "imagenet")])
+def test_default_radii_follow_the_model_unless_they_are_set(classes, like, opened, tmp_path):
+    defaults = {key: config("data", "npz")[key] for key in ("eps", "step_size")}
+    assert defaults.items() <= config("data", "folder").items()
+    model, usual = TINY | {"classes": classes}, config("data", like)
+    data = opened(model=model, **defaults)
+    assert (data.config["eps"], data.config["step_size"]) == (usual["eps"], usual["step_size"])
+
+    trained, data = prepare(model, data.config | {"eps": defaults["eps"] | {"linf": 0.1, "l2": 0.2}})
+    assert data.config["eps"] == usual["eps"] | {"linf": 0.1, "l2": 0.2}
+    save(tmp_path / "model.ckpt", trained, {}, data.config, data.info)
+    data = opened(model=None, checkpoint=tmp_path / "model.ckpt", eps=defaults["eps"] | {"l2": 0})
+    assert data.config["eps"] == usual["eps"] | {"linf": 0.1, "l2": 0}

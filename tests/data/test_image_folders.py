@@ -235,3 +235,17 @@ def test_the_fingerprint_follows_the_files(tmp_path):
     before = data.fingerprint()
     fill(tmp_path, "b/b.png", pixels=GREY[:2])
     assert data.fingerprint() != before
+
+
+@pytest.mark.parametrize(("name", "pixels"), [("a.tif", GREY.astype(np.int32)), ("a.png", GREY.astype(np.uint16) * 16)])
+def test_images_that_use_few_of_their_bits_are_not_read_as_black(name, pixels, tmp_path, caplog):
+    Image.fromarray(pixels).save(tmp_path / name)
+    with pytest.raises(InputError, match=rf"{name}, use at most 12 bits"):
+        opened(tmp_path, pooling(2))
+    fill(tmp_path, "plain.png")
+    opened(tmp_path, pooling(2))
+    assert "nearly black" in caplog.text
+    caplog.clear()
+    Image.fromarray(GREY.astype(np.uint16) * 257).save(tmp_path / "bright.png")  # so the other is merely dark
+    assert len(opened(tmp_path, pooling(2))) == 3
+    assert not caplog.text

@@ -11,6 +11,7 @@ NARROW = {
     "preactresnet18": {"width": 4},
     "wideresnet": {"depth": 10, "widen": 1},
     "dm_wideresnet": {"depth": 10, "widen": 1},
+    "dm_preactresnet": {"width": 4},
 }
 
 
@@ -53,6 +54,7 @@ def test_has_the_usual_parameter_count_on_cifar10(name, options, count):
         ("preactresnet18", "conv1 layer1.0.bn1 layer2.0.shortcut.0 bn linear"),
         ("wideresnet", "conv1 block1.layer.0.convShortcut block3.layer.4.conv2 bn1 fc"),
         ("dm_wideresnet", "init_conv layer.0.block.0.shortcut layer.2.block.3.batchnorm_1 batchnorm logits"),
+        ("dm_preactresnet", "conv_2d layer_0.1.conv_2d_2 layer_1.0.shortcut layer_3.1.batchnorm_0 batchnorm logits"),
     ],
 )
 def test_has_robustbench_keys(name, keys):
@@ -66,6 +68,18 @@ def test_the_shortcut_is_fed_as_asked(shortcut):
     x = torch.randn(1, 2, 8, 8)
     fed = x if shortcut == "raw" else F.relu(block.bn1(x))
     assert torch.allclose(block(x), F.conv2d(fed, block.shortcut[0].weight, stride=2))
+
+
+def test_deepminds_narrow_block_pads_as_tensorflow_does_and_feeds_its_shortcut_raw():
+    block = ARCHITECTURES["dm_preactresnet"]((3, 8, 8), 2, width=2).layer_1[0].eval()
+    x = torch.randn(1, 2, 8, 8)
+
+    def strided(layer, inputs):
+        return F.conv2d(F.pad(inputs, (0, 1, 0, 1)), layer.weight, stride=2)
+
+    hidden = F.silu(block.batchnorm_1(strided(block.conv_2d_1, F.silu(block.batchnorm_0(x)))))
+    assert block.shortcut.weight.shape == (4, 2, 3, 3)
+    torch.testing.assert_close(block(x), block.conv_2d_2(hidden) + strided(block.shortcut, x))
 
 
 def test_large_images_get_a_strided_stem():

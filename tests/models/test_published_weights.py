@@ -5,6 +5,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 from torch import nn
+from torch.ao import quantization
 
 from tracenorm.errors import InputError
 from tracenorm.models.build import build_model
@@ -197,3 +198,56 @@ def test_a_failed_download_is_one_line(monkeypatch):
     monkeypatch.setattr("torchvision.models._api.load_state_dict_from_url", offline)
     with pytest.raises(InputError, match=r"could not be downloaded \(OSError: no route\); check the network"):
         build_model({"source": "torchvision", "name": "squeezenet1_1"}, DATA)
+
+
+def test_a_factory_may_share_its_name_with_a_module():
+    config = {"source": "custom", "factory": "torchvision.models.googlenet"}
+    config["args"] = {"num_classes": 3, "aux_logits": False, "init_weights": False}
+    assert build_model(config, DataInfo("toy", (3, 32, 32), 3)).classes == 3
+
+
+def quantisation_aware():
+    model = quantization.QuantWrapper(network())
+    model.qconfig = quantization.get_default_qat_qconfig("x86")
+    return quantization.prepare_qat(model).eval()
+
+
+def quantised():
+    model = quantisation_aware()
+    model(IMAGES)
+    return quantization.convert(model)
+
+
+@pytest.mark.filterwarnings("ignore")  # torch's notices about its quantisation API
+@pytest.mark.parametrize("factory", [quantisation_aware, quantised])
+def test_quantisation_scales_and_packed_weights_load(opened, factory):
+    model = factory()
+    model(IMAGES)
+    state = model.apply(quantization.disable_observer).state_dict()
+    assert torch.equal(opened(state, factory=factory).module(IMAGES), model(IMAGES))
+
+
+def test_a_buffer_of_the_wrong_shape_is_named(opened, trained):
+    with pytest.raises(InputError, match=r"size mismatch for 1\.running_mean"):
+        opened(trained.state_dict() | {"1.running_mean": torch.ones(3)})
+
+
+@pytest.mark.parametrize(("protocol", "zipped"), [(4, True), (5, True), (4, False)])
+def test_a_newer_pickle_protocol_is_named(trained, tmp_path, protocol, zipped):
+    path = tmp_path / "weights.pt"
+    torch.save(trained.state_dict(), path, pickle_protocol=protocol, _use_new_zipfile_serialization=zipped)
+    with pytest.raises(InputError, match=rf"pickle protocol {protocol}.*torch\.save"):
+        read_saved(path)
+
+
+def test_robustbenchs_imagenet_layout_loads_as_torchvisions(opened):
+    from torchvision.models import resnet18
+
+    bare = resnet18().eval()
+    mean, std = torch.rand(2, 1, 3, 1, 1) / 2 + 0.25
+    state = {"normalize.mean": mean, "normalize.std": std} | prefixed("model.", bare.state_dict())
+    with pytest.raises(InputError, match=r"model=torchvision model\.name=resnet18\.IMAGENET1K_V1"):
+        opened(state, name="resnet18", width=1)
+    model = opened(state, source="torchvision", name="resnet18.IMAGENET1K_V1")
+    assert (model.settings["size"], model.settings["crop"]) == ((224, 224), 0.875)
+    torch.testing.assert_close(model.module(IMAGES), bare((IMAGES - mean) / std))

@@ -5,5 +5,6 @@ mean: null
 std: null
 size: null
 crop: null
+crop_mode: null  # center, squash or border
 weights_key: null
 ignore_keys: []

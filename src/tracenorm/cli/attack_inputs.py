@@ -4,19 +4,16 @@ import json
 import re
 from collections.abc import Mapping
 from functools import cache, lru_cache
-from importlib.resources import files
 from pathlib import Path
-from typing import Any, cast
-
-from omegaconf import OmegaConf
+from typing import Any
 
 from tracenorm.data import ImageData, prepare
 from tracenorm.errors import InputError
 from tracenorm.models.build import Model
 from tracenorm.models.checkpoint import read_header
+from tracenorm.models.sources import by_name
 
 _SUFFIXES = (".ckpt", ".pt", ".pth", ".pth.tar", ".th", ".safetensors")
-_BY_NAME = ("timm:", "torchvision:")
 
 
 def expand(given: Any) -> list[str]:
@@ -59,16 +56,19 @@ class Loader:
     def _read_data_config(self, name: str | None) -> dict[str, Any]:
         if "name" in self._data:
             return dict(self._data)
-        header = None if name is None or name.startswith(_BY_NAME) else read_header(name)
-        default = files("tracenorm.conf").joinpath("data/mnist5k.yaml").read_text()
-        config = header["data"] if header else cast(dict[str, Any], OmegaConf.to_container(OmegaConf.create(default)))
+        header = None if name is None or by_name(name) else read_header(name)
+        if header is None:
+            raise InputError(
+                f"{name or 'The model'} does not say which images it classifies; give data=NAME, "
+                "such as data=cifar10, or data=folder data.path=FOLDER."
+            )
+        config = header["data"]
         moved = {key: value for key, value in self._data.items() if value is not None}
         if unused := sorted(moved.keys() - config.keys()):
             raise InputError(f"data.{unused[0]} means nothing to data={config.get('name')}; choose the data=NAME too.")
         return config | moved
 
     def _prepare_now(self, name: str | None, data_config: str) -> tuple[Model, ImageData]:
-        if name is not None and name.startswith(_BY_NAME):
-            source, model = name.split(":", 1)
-            return prepare({"source": source, "name": model, "pretrained": True}, json.loads(data_config))
+        if pretrained := by_name(name):
+            return prepare(pretrained, json.loads(data_config))
         return prepare(self._model, json.loads(data_config), name)

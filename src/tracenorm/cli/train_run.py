@@ -39,6 +39,9 @@ def fit(cfg: DictConfig, job: Job) -> None:
     start = settings["checkpoint"]
     model, data = prepare(settings.get("model"), settings["data"], start, training=True, seed=seed, menet=menet)
 
+    for key in data.config.keys() & {"eps", "step_size"}:  # so that the folder records those that the model chose
+        OmegaConf.update(cfg, f"data.{key}", data.config[key], merge=False)
+
     options = {key: value for key, value in defense.items() if key not in _NOT_ARGUMENTS}
     attacks = _attacks(defense["attack"], defense.get("steps"), data.config, seed) if "attack" in defense else []
     with explained(*_UNUSABLE):

@@ -78,7 +78,11 @@ class ArraySet(ImageSet):
             rows, columns, top, left = view.cover(*self._shape[1:])
             mode = "bilinear" if view.interpolation == "bilinear" else "bicubic"
             images = F.interpolate(images, (rows, columns), mode=mode, antialias=True).clamp(0, 1)
-            images = images[..., top : top + view.size[0], left : left + view.size[1]]
+            margins = (-left, left + view.size[1] - columns, -top, top + view.size[0] - rows)
+            images = F.pad(images, margins)  # A negative margin crops.
+            if view.mode == "border":
+                outside = F.pad(images.new_zeros(rows, columns), margins, value=1)
+                images = images + outside * images.new_tensor(view.fill).view(-1, 1, 1) / 255
         return images.expand(-1, view.channels or -1, -1, -1).contiguous()
 
     def read(self, indices: Indices) -> Tensor:

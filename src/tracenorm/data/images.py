@@ -1,5 +1,6 @@
 """Image files, decoded when they are asked for."""
 
+import logging
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,6 +25,7 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVI
 _GREY_MODES = ("1", "L", "LA", "I", "F")
 
 T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 
 class FileSet(ImageSet):
@@ -47,13 +49,27 @@ class FileSet(ImageSet):
 
     def survey(self) -> int:
         """Check every file's header and limits. Returns 1 if all the images are grey, else 3."""
-        grey, sizes = True, {}
+        grey, sizes, deep = True, {}, []
         for index, file in enumerate(self.files):
             with _opened(self.root / file) as image:
                 grey &= image.mode.partition(";")[0] in _GREY_MODES
                 sizes[image.size] = index
+                deep += [file] * image.mode.startswith("I")
+        self._check_depth(deep)
         self.smallest = [sizes[size] for size in sorted(sizes, key=math.prod)[:2]]
         return 1 if grey else 3
+
+    def _check_depth(self, deep: Sequence[str]) -> None:
+        """A file's mode gives its storage, not its range: 8 or 12 bits kept in 16 would read as nearly black."""
+        if not deep or any(_brightest(self.root / file) >= 2**12 for file in deep):
+            return
+        problem = (
+            f"The 16-bit and 32-bit images in {self.root}, such as {deep[0]}, use at most 12 bits, "
+            "so they read as nearly black; rescale them to 0..65535, or save them with 8 bits."
+        )
+        if len(deep) == len(self.files):
+            raise InputError(problem)
+        log.warning(problem)
 
     def shapes(self, indices: Sequence[int]) -> list[Shape]:
         channels = self.view.channels or 3
@@ -125,6 +141,11 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise InputError(f"{path} cannot be read ({reason}); save it again as PNG or JPEG, or remove it.") from error
 
 
+def _brightest(path: Path) -> int:
+    with _opened(path) as image:
+        return int(np.asarray(image).max())
+
+
 def decode(path: Path, channels: int) -> Image.Image:
     """An upright 8-bit image, grey or RGB. Alpha is dropped, as torchvision drops it."""
     with _opened(path) as opened:
@@ -146,7 +167,9 @@ def _fitted(image: Image.Image, view: View) -> Image.Image:
     resample = Image.Resampling[view.interpolation.upper()]
     if rows * columns > MAX_PIXELS:  # a thin strip, whose whole enlargement would fill the memory
         return ImageOps.fit(image, view.size[::-1], resample)
-    return image.resize((columns, rows), resample).crop((left, top, left + view.size[1], top + view.size[0]))
+    fitted = Image.new(image.mode, view.size[::-1], view.fill * (len(image.getbands()) // len(view.fill)))
+    fitted.paste(image.resize((columns, rows), resample), (-left, -top))
+    return fitted
 
 
 def _cut(image: Image.Image, view: View, area: float, log_aspect: float, across: float, down: float) -> Image.Image:

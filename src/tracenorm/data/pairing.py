@@ -11,6 +11,7 @@ from torch import Tensor
 
 from tracenorm.data.classes import Written, map_classes
 from tracenorm.data.images import FileSet
+from tracenorm.data.radii import with_radii
 from tracenorm.data.sets import ImageSet, View
 from tracenorm.data.sources import Source, open_source
 from tracenorm.data.splits import ImageData
@@ -19,6 +20,7 @@ from tracenorm.models.build import Model, build_model, count_outputs
 from tracenorm.models.info import DataInfo
 from tracenorm.models.saved import read_saved
 from tracenorm.models.settings import class_list, image_size
+from tracenorm.models.sources import LIBRARIES
 
 _STANDARD_SETS = ("mnist5k", "mnist", "cifar10")
 _IMAGENET_VIEW = View(3, (224, 224), 0.875)
@@ -75,7 +77,7 @@ def prepare(
             count_outputs(model.module, shape)
     names = tuple(names) if names and len(names) == model.classes else None
     info = replace(info, shape=first.shapes([0])[0], classes=model.classes, class_names=names)
-    return model, ImageData(config, info, source.splits, seed)
+    return model, ImageData(with_radii(config, model, header), info, source.splits, seed)
 
 
 def _resolved(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -130,7 +132,7 @@ def _view(model: Model, data: DataInfo, fallback: View, from_files: bool) -> Vie
     settings = model.settings
     channels, height, width = settings["shape"]
     size = (height, width) if settings["size"] or (from_files and model.trained_on) else fallback.size
-    grey_to_colour = data.shape[0] == 1 and settings["source"] in ("timm", "torchvision")
+    grey_to_colour = data.shape[0] == 1 and settings["source"] in LIBRARIES
     fits = (channels == data.shape[0] or grey_to_colour) and (size or (height, width) == data.shape[1:])
     if not from_files and not fits:
         trained = f" of {model.trained_on.name}" if model.trained_on else ""
@@ -138,7 +140,9 @@ def _view(model: Model, data: DataInfo, fallback: View, from_files: bool) -> Vie
             f"The model takes images {(channels, height, width)}{trained}, and {data.name} has {data.shape}; "
             "use the data that it was trained on."
         )
-    return View(channels, size, settings["crop"] or fallback.crop, settings["interpolation"])
+    crop, mode = settings["crop"] or fallback.crop, settings.get("crop_mode", "center")
+    fill = tuple(round(255 * mean) for mean in settings["mean"])
+    return View(channels, size, crop, settings["interpolation"], mode, fill)
 
 
 def _mapped(written: np.ndarray | None, mapping: Mapping[str, int]) -> Tensor | None:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,16 +27,30 @@ class View:
     size: tuple[int, int] | None = None
     crop: float = 1.0
     interpolation: str = "bilinear"
+    # "center" scales the shorter side, "squash" each side, and "border" the longer one, padding with `fill`.
+    # The model's fingerprint covers these two, so they stay out of the repr, which the data's is made from.
+    mode: str = field(default="center", repr=False)
+    fill: tuple[int, ...] = field(default=(0,), repr=False)
 
     def cover(self, height: int, width: int) -> tuple[int, int, int, int]:
-        """The (height, width) to resize to and the (top, left) to crop at, rounded as torchvision rounds them."""
+        """The (height, width) to resize to and the (top, left) to crop at, rounded as torchvision and timm round them.
+
+        A negative top or left stands for padding.
+        """
         assert self.size is not None
         rows, columns = (int(side / self.crop + 1e-6) for side in self.size)
-        if rows * width >= columns * height:
+        if self.mode == "border":
+            shrink = max(height / rows, width / columns)
+            rows, columns = (max(1, round(side / shrink)) for side in (height, width))
+        elif self.mode == "center" and rows * width >= columns * height:
             columns = rows * width // height
-        else:
+        elif self.mode == "center":
             rows = columns * height // width
-        return rows, columns, round((rows - self.size[0]) / 2), round((columns - self.size[1]) / 2)
+        return rows, columns, _centred(rows, self.size[0]), _centred(columns, self.size[1])
+
+
+def _centred(length: int, window: int) -> int:
+    return round((length - window) / 2) if length >= window else -((window - length) // 2)
 
 
 class ImageSet(ABC):

@@ -20,7 +20,12 @@ from tracenorm.models.sources import SOURCES, Network, explained
 from tracenorm.models.weights import align, find_weights, load_weights
 
 # Choices that change what a network computes and leave no mark on its weights.
-_UNMARKED = {"preactresnet18": ("shortcut", "raw or activated"), "dm_wideresnet": ("activation", "silu or relu")}
+_UNMARKED = {
+    "preactresnet18": ("shortcut", "raw or activated"),
+    "dm_wideresnet": ("activation", "silu or relu"),
+    "dm_preactresnet": ("activation", "silu or relu"),
+}
+_NOT_RECORDED = ("factory", "weights_key", "ignore_keys", "crop_mode")
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,8 @@ def build_model(
 def _recorded(recorded: Mapping[str, Any], given: Mapping[str, Any], saved: Saved) -> dict[str, Any]:
     """A checkpoint's settings. Its factory is never imported, and a path among its class names is never read."""
     settings = {**recorded, "class_names": list(recorded.get("class_names") or ()) or None}
-    settings |= {key: given[key] for key in ("class_names", "size", "crop", "mean", "std") if key in given}
+    settings.setdefault("crop_mode", "center")
+    settings |= {key: given[key] for key in ("class_names", "size", "crop", "crop_mode", "mean", "std") if key in given}
     if recorded["source"] != "custom":
         return settings
     if "factory" not in given:
@@ -122,6 +128,9 @@ def _build(
     crop = settings.get("crop") or known.get("crop")
     if crop is not None and not (isinstance(crop, int | float) and 0.1 <= crop <= 1):
         raise InputError(f"model.crop={crop} is no share of the image's side; give a number from 0.1 to 1.")
+    crop_mode = settings.get("crop_mode") or known.get("crop_mode", "center")
+    if crop_mode not in ("center", "squash", "border"):
+        raise InputError(f"model.crop_mode={crop_mode} is unknown; choose center, squash or border.")
     shape = (3 if known else data.shape[0], *(size or data.shape[1:]))
     shape, outputs = _accepted(network.module.float().cpu().eval(), shape, any_channels)
     if classes not in (None, outputs) or (names and len(names) != outputs):
@@ -135,9 +144,11 @@ def _build(
         layers["menet"] = MENet(**menet)
     if any(mean) or set(std) != {1}:
         layers["normalize"] = Normalize(mean, std)
-    resolved = {key: value for key, value in settings.items() if key not in ("factory", "weights_key", "ignore_keys")}
+    resolved = {key: value for key, value in settings.items() if key not in _NOT_RECORDED}
     resolved |= {"shape": shape, "classes": outputs, "class_names": names, "mean": mean, "std": std, "size": size}
     resolved |= {"crop": crop, "interpolation": known.get("interpolation", "bilinear")}
+    if crop_mode != "center":
+        resolved["crop_mode"] = crop_mode
     resolved.setdefault("name", getattr(settings.get("factory"), "__name__", str(settings.get("factory"))))
     module = named(**layers, network=network.module).train(training)
     return Model(module, resolved, None if menet is None else dict(menet), vocabularies=network.vocabularies)
@@ -148,23 +159,33 @@ def _network(
 ) -> tuple[Network, dict[str, list[float]]]:
     """The bare network with the file's weights in it, and the normalisation that the file held."""
     source = SOURCES[settings["source"]]
-    settings = {**settings, "pretrained": saved is None and settings.get("pretrained", True)}
+    settings = {**settings, "pretrained": saved is None and settings.get("pretrained", True), "training": training}
     # For networks that have no class count of their own. A file's head corrects it below.
     settings["data_classes"] = max(data.classes, 2) if saved else data.classes
     network = source(settings, shape, classes or (data.classes if training else None))
     if saved is None:
         return network, {}
     weights = find_weights(saved, settings.get("weights_key"), [*settings.get("ignore_keys", ()), *network.unused_keys])
+    if saved.header is None and settings["source"] == "builtin":
+        _refuse_torchvisions(settings["name"], weights, saved)
     if saved.header is not None:
         prefix = "model.network."
         weights = {key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)}
-    elif classes is None and (state := network.module.state_dict()):
-        # The last tensor is the head's, so its length is the class count that the file was trained for.
+    elif classes is None and (state := dict(network.module.named_parameters())):
+        # The last parameter is the head's, so its length is the class count that the file was trained for.
         head = next(reversed(state))
         theirs = weights.get(align(network.module, weights).get(head, ""))
         if theirs is not None and theirs.ndim and theirs.shape[:1] != state[head].shape[:1]:
             network = source(settings, shape, len(theirs))
     return network, load_weights(network.module, weights, saved.path)
+
+
+def _refuse_torchvisions(name: str, weights: Mapping[str, Any], saved: Saved) -> None:
+    if name in ("resnet18", "resnet50") and any("layer2.0.downsample." in key for key in weights):
+        raise InputError(
+            f"{saved.path} has torchvision's layout, as RobustBench's ImageNet ResNets do, and model={name} has the "
+            f"CIFAR one; give model=torchvision model.name={name}.IMAGENET1K_V1."
+        )
 
 
 def count_outputs(network: nn.Module, shape: Shape) -> int:

@@ -17,6 +17,7 @@ from tracenorm.files import atomic_write
 from tracenorm.models.build import Model, build_model
 from tracenorm.models.info import DataInfo
 from tracenorm.models.saved import VERSION, read_saved
+from tracenorm.models.sources import by_name
 
 
 def describe(model: Model, defense: Mapping[str, Any], data: Mapping[str, Any], info: DataInfo) -> dict[str, Any]:
@@ -41,13 +42,17 @@ def read_header(path: str | Path) -> dict[str, Any] | None:
 
 
 def load(path: str | Path, factory: str | Callable[..., nn.Module] | None = None, **args: Any) -> nn.Module:
-    """The checkpoint's classifier of [0, 1] images, on the CPU and in eval mode.
+    """A classifier of [0, 1] images, normalisation included, on the CPU and in eval mode.
 
+    `path` is a checkpoint, or names a pretrained model as "hf:NAME", "timm:NAME" or "torchvision:NAME".
     A custom network needs its `factory`, as a function or as "module.function", and the `args` that it was trained
     with: nothing is imported or called on a file's word.
     """
-    saved = read_saved(path)
-    if saved.header is None:
+    pretrained = by_name(path)
+    if pretrained and (factory or args):
+        raise InputError(f"{path} is built by its library; leave out the factory and its arguments.")
+    saved = None if pretrained else read_saved(path)
+    if saved and saved.header is None:
         raise InputError(f"{path} holds weights without a description; build the model and call load_state_dict.")
     with torch.random.fork_rng([]):
-        return build_model({"factory": factory, "args": args}, DataInfo("", (0, 0, 0), 0), saved).module
+        return build_model(pretrained or {"factory": factory, "args": args}, DataInfo("", (0, 0, 0), 0), saved).module

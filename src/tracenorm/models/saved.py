@@ -40,17 +40,23 @@ def read_saved(path: str | Path) -> Saved:
 
 
 def _read(path: Path) -> object:
+    warned: list[warnings.WarningMessage] = []
     try:
         if path.suffix.lower() == ".safetensors":
             from safetensors.torch import load_file
 
             return load_file(path)
-        # torch warns of pickle protocols and TorchScript just before it fails; the error below says it all.
-        with warnings.catch_warnings(action="ignore"):
+        # torch warns of pickle protocols and TorchScript just before it fails; the errors below say it all.
+        with warnings.catch_warnings(record=True, action="always") as warned:
             return torch.load(path, map_location="cpu", weights_only=True)
     except PermissionError:
         raise InputError(f"{path} may not be read; check its permissions.") from None
     except Exception as error:  # A damaged file fails in the unpickler with almost any type of error.
+        if protocol := re.search(r"pickle protocol ([45])\b", " ".join(str(each.message) for each in warned)):
+            raise InputError(
+                f"{path} was saved with pickle protocol {protocol[1]}, which torch's safe loader cannot read; if you "
+                "trust it, open it with torch.load(path, weights_only=False) and torch.save the state dict as it is."
+            ) from None
         code = re.search(r"GLOBAL ([\w.]+)", str(error)) if isinstance(error, pickle.UnpicklingError) else None
         if code:
             raise InputError(

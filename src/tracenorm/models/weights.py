@@ -14,7 +14,7 @@ _STATISTICS = {"mu": "mean", "mean": "mean", "sigma": "std", "std": "std"}
 _UNUSED = ("sub_block1",)  # TRADES' wide ResNet saves this block and never runs it
 
 
-def find_weights(saved: Saved, key: str | None = None, ignore: Sequence[str] = ()) -> dict[str, Tensor]:
+def find_weights(saved: Saved, key: str | None = None, ignore: Sequence[str] = ()) -> dict[str, Any]:
     """The one state dict in the file, without the tensors under the names in `ignore`."""
     found = dict(_state_dicts(saved.content))
     if key is None and "state_dict" in found:
@@ -29,17 +29,26 @@ def find_weights(saved: Saved, key: str | None = None, ignore: Sequence[str] = (
     return {name: value for name, value in found[key].items() if not any(part in f".{name}." for part in dropped)}
 
 
-def _state_dicts(content: Mapping[Any, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[str, dict[str, Tensor]]]:
-    tensors = {name: value for name, value in content.items() if isinstance(name, str) and isinstance(value, Tensor)}
-    if any(value.ndim > 1 for value in tensors.values()):
-        yield ".".join(path), tensors
+def _state_dicts(content: Mapping[Any, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[str, dict[str, Any]]]:
+    # Not tensors alone: a quantised layer packs its weights in a tuple, and any layer may keep extra state.
+    entries = {name: value for name, value in content.items() if isinstance(name, str) and _is_state(name, value)}
+    if any(_holds_a_matrix(value) for value in entries.values()):
+        yield ".".join(path), entries
     for name, value in content.items():
         # Optimisers number their entries, so their moments are not taken for weights.
-        if isinstance(name, str) and isinstance(value, Mapping) and len(path) < 3:
+        if isinstance(name, str) and name not in entries and isinstance(value, Mapping) and len(path) < 3:
             yield from _state_dicts(value, (*path, name))
 
 
-def align(network: nn.Module, weights: Mapping[str, Tensor]) -> dict[str, str]:
+def _is_state(name: str, value: Any) -> bool:
+    return isinstance(value, Tensor) or "_packed_params." in name or name.endswith("_extra_state")
+
+
+def _holds_a_matrix(value: Any) -> bool:
+    return any(isinstance(part, Tensor) and part.ndim > 1 for part in (value if isinstance(value, tuple) else [value]))
+
+
+def align(network: nn.Module, weights: Mapping[str, Any]) -> dict[str, str]:
     """Map the network's keys to the file's, setting aside the prefix that wrappers have added on either side."""
     own = {_plain(key): key for key in network.state_dict()}
     theirs = {_plain(key): key for key in weights}
@@ -54,11 +63,12 @@ def align(network: nn.Module, weights: Mapping[str, Tensor]) -> dict[str, str]:
     return max((pairs(outer, inner) for outer, inner in product(outers, inners)), key=len)
 
 
-def load_weights(network: nn.Module, weights: Mapping[str, Tensor], origin: object) -> dict[str, list[float]]:
+def load_weights(network: nn.Module, weights: Mapping[str, Any], origin: object) -> dict[str, list[float]]:
     """Load strictly. Returns the `mean` and `std` that the file holds beside the network's own tensors, if any."""
     state, pairs = network.state_dict(), align(network, weights)
-    used = set(pairs.values())
-    spare = [key for key in weights if key not in used and not key.endswith("num_batches_tracked")]
+    used, parameters = set(pairs.values()), dict(network.named_parameters())
+    tensors = {key: value for key, value in weights.items() if isinstance(value, Tensor)}
+    spare = [key for key in tensors if key not in used and not key.endswith("num_batches_tracked")]
     statistics = {_STATISTICS[_leaf(key)]: key for key in spare if _is_statistic(key)}
     if len(statistics) != 2:
         statistics = {}
@@ -68,7 +78,7 @@ def load_weights(network: nn.Module, weights: Mapping[str, Tensor], origin: obje
         "wrong shape": [
             f"{key} is {tuple(weights[key].shape)} for {tuple(state[own].shape)}"
             for own, key in pairs.items()
-            if weights[key].shape != state[own].shape
+            if own in parameters and weights[key].shape != state[own].shape
         ],
     }
     if any(faults.values()):
@@ -77,11 +87,17 @@ def load_weights(network: nn.Module, weights: Mapping[str, Tensor], origin: obje
             f"{origin} does not fit the model ({report}); check the model's settings and the data, "
             "or list unused keys in model.ignore_keys."
         )
-    if broken := [key for key in used if weights[key].isnan().any()]:
+    if broken := [
+        key for key in used & tensors.keys() if tensors[key].is_floating_point() and tensors[key].isnan().any()
+    ]:
         raise InputError(f"{origin} holds NaN in {_some(sorted(broken))}; use a checkpoint from before it diverged.")
     # The network's own dict keeps the version metadata that layers read while they load.
     state.update({own: weights[key] for own, key in pairs.items()})
-    network.load_state_dict(state)
+    try:  # Buffers are left to their layers: a quantisation observer takes its size from the file.
+        network.load_state_dict(state)
+    except RuntimeError as error:
+        detail = " ".join(str(error).split("\n\t")[1:2]) or str(error)
+        raise InputError(f"{origin} does not fit the model ({detail.strip()}); check the model's settings.") from None
     return {name: weights[key].flatten().tolist() for name, key in statistics.items()}
 
 
@@ -96,8 +112,8 @@ def _learned(network: nn.Module) -> list[str]:
             return _is_statistic(key) and not parameters[key].requires_grad
         return _is_statistic(key) or not (key.startswith(body) or _leaf(key).startswith("running_"))
 
-    tensors = (key for key, value in network.state_dict().items() if isinstance(value, Tensor))
-    return [key for key in tensors if not (is_constant(key) or key in aliases or key.endswith("num_batches_tracked"))]
+    keys = (key for key, value in network.state_dict().items() if isinstance(value, Tensor | tuple))
+    return [key for key in keys if not (is_constant(key) or key in aliases or key.endswith("num_batches_tracked"))]
 
 
 def _prefixes(keys: Iterable[str]) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from torch import nn
 
-from tracenorm.models.architectures import densenet, inception, mnist, resnets
+from tracenorm.models.architectures import deepmind, densenet, inception, mnist, resnets
 
 ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {
     "lenet": mnist.lenet,
@@ -16,7 +16,8 @@ ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {
     "resnet50": resnets.resnet50,
     "preactresnet18": resnets.preactresnet18,
     "wideresnet": resnets.wideresnet,
-    "dm_wideresnet": resnets.dm_wideresnet,
+    "dm_wideresnet": deepmind.dm_wideresnet,
+    "dm_preactresnet": deepmind.dm_preactresnet,
     "densenet121": densenet.densenet121,
     "googlenet": inception.googlenet,
 }

@@ -14,7 +14,7 @@ def _stage(block: Callable[..., nn.Module], inputs: int, outputs: int, stride: i
     return nn.Sequential(block(inputs, outputs, stride), *(block(outputs, outputs, 1) for _ in range(depth - 1)))
 
 
-def _four_stages(
+def four_stages(
     block: Callable[..., nn.Module], width: int, depths: tuple[int, ...], expansion: int = 1
 ) -> dict[str, nn.Module]:
     widths = [width, *(width * expansion * 2**i for i in range(4))]
@@ -73,23 +73,6 @@ class PreActBlock(nn.Module):
         return self.conv2(F.relu(self.bn2(self.conv1(activated)))) + x
 
 
-class DeepMindBlock(nn.Module):
-    def __init__(self, inputs: int, outputs: int, stride: int, activation: type[nn.Module]) -> None:
-        super().__init__()
-        self.activation = activation()
-        # TensorFlow pads a strided convolution on the right and below only; odd sizes reach the second pixel.
-        self.pad = nn.ZeroPad2d((0, 2, 0, 2)) if stride == 2 else nn.Identity()
-        self.batchnorm_0 = nn.BatchNorm2d(inputs)
-        self.conv_0 = nn.Conv2d(inputs, outputs, 3, stride, padding=2 - stride, bias=False)
-        self.batchnorm_1, self.conv_1 = nn.BatchNorm2d(outputs), conv(outputs, outputs, 3)
-        self.shortcut = conv(inputs, outputs, 1, stride) if inputs != outputs else None
-
-    def forward(self, x: Tensor) -> Tensor:
-        activated = self.activation(self.batchnorm_0(x))
-        hidden = self.conv_1(self.activation(self.batchnorm_1(self.conv_0(self.pad(activated)))))
-        return hidden + (x if self.shortcut is None else self.shortcut(activated))
-
-
 def _resnet(shape: Shape, classes: int, width: int, stages: dict[str, nn.Module], features: int) -> nn.Module:
     first, pool = stem(shape, width)
     start = {"conv1": first, "bn1": nn.BatchNorm2d(width), "relu": nn.ReLU(), "pool": pool}
@@ -97,11 +80,11 @@ def _resnet(shape: Shape, classes: int, width: int, stages: dict[str, nn.Module]
 
 
 def resnet18(shape: Shape, classes: int, width: int = 64) -> nn.Module:
-    return _resnet(shape, classes, width, _four_stages(BasicBlock, width, (2, 2, 2, 2)), 8 * width)
+    return _resnet(shape, classes, width, four_stages(BasicBlock, width, (2, 2, 2, 2)), 8 * width)
 
 
 def resnet50(shape: Shape, classes: int, width: int = 64) -> nn.Module:
-    return _resnet(shape, classes, width, _four_stages(Bottleneck, width, (3, 4, 6, 3), expansion=4), 32 * width)
+    return _resnet(shape, classes, width, four_stages(Bottleneck, width, (3, 4, 6, 3), expansion=4), 32 * width)
 
 
 def preactresnet18(
@@ -110,13 +93,13 @@ def preactresnet18(
     if shortcut not in ("raw", "activated"):
         raise InputError(f"model.shortcut={shortcut} is unknown; choose raw or activated.")
     first, pool = stem(shape, width)
-    stages = _four_stages(partial(PreActBlock, raw=shortcut == "raw"), width, (2, 2, 2, 2))
+    stages = four_stages(partial(PreActBlock, raw=shortcut == "raw"), width, (2, 2, 2, 2))
     if final_bn:
         stages |= {"bn": nn.BatchNorm2d(8 * width), "relu": nn.ReLU()}
     return named(conv1=first, pool=pool, **stages, average=average(), linear=nn.Linear(8 * width, classes))
 
 
-def _wide_stages(block: Callable[..., nn.Module], depth: int, widen: int) -> list[nn.Sequential]:
+def wide_stages(block: Callable[..., nn.Module], depth: int, widen: int) -> list[nn.Sequential]:
     if depth < 10 or depth % 6 != 4:
         raise InputError(f"model.depth={depth} is no wide ResNet's depth; choose 6n + 4, such as 16, 28 or 34.")
     widths = [16, 16 * widen, 32 * widen, 64 * widen]
@@ -125,7 +108,7 @@ def _wide_stages(block: Callable[..., nn.Module], depth: int, widen: int) -> lis
 
 def wideresnet(shape: Shape, classes: int, depth: int = 34, widen: int = 10, bias: bool = True) -> nn.Module:
     first, pool = stem(shape, 16)
-    stages = _wide_stages(partial(PreActBlock, wide=True), depth, widen)
+    stages = wide_stages(partial(PreActBlock, wide=True), depth, widen)
     return named(
         conv1=first,
         pool=pool,
@@ -134,21 +117,4 @@ def wideresnet(shape: Shape, classes: int, depth: int = 34, widen: int = 10, bia
         relu=nn.ReLU(),
         average=average(),
         fc=nn.Linear(64 * widen, classes, bias=bias),
-    )
-
-
-def dm_wideresnet(shape: Shape, classes: int, depth: int = 28, widen: int = 10, activation: str = "silu") -> nn.Module:
-    if activation not in ("silu", "relu"):
-        raise InputError(f"model.activation={activation} is unknown; choose silu or relu.")
-    function = nn.SiLU if activation == "silu" else nn.ReLU
-    first, pool = stem(shape, 16)
-    stages = _wide_stages(partial(DeepMindBlock, activation=function), depth, widen)
-    return named(
-        init_conv=first,
-        pool=pool,
-        layer=nn.Sequential(*(named(block=stage) for stage in stages)),
-        batchnorm=nn.BatchNorm2d(64 * widen),
-        activation=function(),
-        average=average(),
-        logits=nn.Linear(64 * widen, classes),
     )
