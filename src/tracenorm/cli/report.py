@@ -35,6 +35,14 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument(
         "--export", metavar="DIR", type=Path, help="also write Markdown and LaTeX tables and PDF figures"
     )
+    parser.add_argument("--models", metavar="MODEL", nargs="+", default=(), help="only these, in this order")
+    parser.add_argument("--names", metavar="NAME", nargs="+", default=(), help="what to call them, one name each")
+    parser.add_argument(
+        "--columns", metavar="COLUMN", nargs="+", default=(), help="of one more table: clean pgd linf:8/255:worst"
+    )
+    parser.add_argument(
+        "--no-intervals", dest="intervals", action="store_false", help="leave intervals out of the exported tables"
+    )
     arguments = parser.parse_intermixed_args(argv)
     with one_line_errors():
         first, *others = arguments.folders
@@ -45,7 +53,8 @@ def main(argv: list[str] | None = None) -> None:
             raise InputError(f"{path} is not the name of a page; give --output a name that ends in .html.")
         from tracenorm.report import write_report
 
-        write_report(arguments.folders, path, compare=arguments.compare, export=arguments.export)
+        options = ("compare", "export", "models", "names", "columns", "intervals")
+        write_report(arguments.folders, path, **{name: getattr(arguments, name) for name in options})
         if arguments.export:
             print(f"Tables and figures: {arguments.export.resolve()}")
         print(f"Report: {path.resolve()}")

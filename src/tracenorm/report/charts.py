@@ -1,4 +1,4 @@
-"""Line charts: accuracy against radius and against steps, and the singular values of perturbations."""
+"""Charts: the summary's bars, accuracy against radius and against steps, and the spectra of perturbations."""
 
 from __future__ import annotations
 
@@ -8,110 +8,187 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tracenorm.report.canvas import Drawing, place
-from tracenorm.report.study import Checkpoint, Score, Setting, grouped
-from tracenorm.report.wording import UNTRUSTED, one_line
-from tracenorm.results import WORST_CASE, Examples, Row
+from tracenorm.report.canvas import COLOURS, Drawing, chart, formula, legend
+from tracenorm.report.ranking import robustness
+from tracenorm.report.study import Checkpoint, Score, grouped
+from tracenorm.report.summary import Summary
+from tracenorm.report.wording import UNTRUSTED, Threat, one_line
+from tracenorm.results import WORST_CASE, Examples, Row, accuracy_curve, interval
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#666666")
+# Curves often coincide, at 0% above all. Each later one has gaps and a hollow mark through which the earlier ones show.
+_DASHES = ("-", (0, (4, 2.5)), (0, (2, 2.5)), (0, (6, 2, 1.5, 2)), (2, (2.5, 4.5)))
+_MARKERS = "os^Dv<>phP"
 
 
 class Curve(NamedTuple):
-    checkpoint: Checkpoint
-    name: str
-    x: Sequence[float]
-    scores: Sequence[Score]  # one for each x; or a single one of a minimal-norm attack, which holds every radius
+    label: str
+    x: Sequence[float]  # empty for a minimal-norm attack, whose one score holds every radius
+    scores: Sequence[Score]
+
+    @property
+    def trusted(self) -> np.ndarray:
+        return np.array([score.row.trusted for score in self.scores])
 
 
-def radius_charts(checkpoints: Sequence[Checkpoint]) -> Iterator[Drawing]:
+def _sources(curves: Sequence[Curve]) -> list[Row]:
+    return [row for curve in curves for score in curve.scores for row in score.sources]
+
+
+def _in_parts(curves: Sequence[Curve]) -> list[Sequence[Curve]]:
+    """As many to a chart as there are colours."""
+    return [curves[start : start + len(COLOURS)] for start in range(0, len(curves), len(COLOURS))]
+
+
+def _curves(label: str, points: Sequence[tuple[Threat, Score]]) -> Iterator[Curve]:
+    """A staircase from the score at any distance, and a line through the others if there are several."""
+    yield from (Curve(label, [], [score]) for threat, score in points if threat.eps is None)
+    if len(fixed := {threat.eps: score for threat, score in points if threat.eps is not None}) > 1:
+        yield Curve(label, list(fixed), list(fixed.values()))
+
+
+def radius_charts(summary: Summary) -> Iterator[Drawing]:
+    """For each threat model, the models' strongest results side by side; then each model's attacks."""
+    several, threats = len(summary.checkpoints) > 1, dict.fromkeys(Threat(t.name, None) for t in summary.threats)
+    charts: list[tuple[Threat, str, list[Curve]]] = []
+    for threat in threats if several else ():
+        curves = []
+        for checkpoint in summary.checkpoints:
+            points = [item for item in checkpoint.strongest.items() if item[0].name == threat.name]
+            curves += list(_curves(checkpoint.name, points))[:1]
+        charts.append((threat, "", curves))
+    for threat in threats:
+        for checkpoint in summary.checkpoints:
+            own = [(setting, score) for setting, score in checkpoint.scores.items() if setting.threat.name == threat.name]
+            attacks = grouped(own, lambda item: item[0].name)
+            if len(attacks) == 2:  # The worst case over one attack only repeats it.
+                attacks.pop(WORST_CASE, None)
+            if len(attacks) > 1 or not several:
+                curves = [c for name, each in attacks.items() for c in _curves(name, [(s.threat, x) for s, x in each])]
+                charts.append((threat, f", {checkpoint.name}", curves))
+    for threat, whose, curves in charts:
+        for part in _in_parts(curves):
+            paint = partial(_paint_radii, part, threat, summary.in_levels(threat))
+            yield Drawing(f"{summary.data}, {threat.symbol}{whose}", paint, _sources(part))
+
+
+def step_charts(summary: Summary) -> Iterator[Drawing]:
     found = []
-    for checkpoint in checkpoints:
-        for setting, points in grouped(checkpoint.attacks.items(), lambda item: _any_radius(item[0])).items():
-            radii = [each.eps for each, _ in points if each.eps is not None]
-            if len(radii) != 1:
-                found.append((setting.threat, Curve(checkpoint, setting.name, radii, [score for _, score in points])))
-        # Worst cases over different sets of attacks would not lie on one curve.
-        alike = grouped(checkpoint.worst.items(), lambda item: (item[0].threat, _attacks(item[1])))
-        for (threat, attacks), points in alike.items():
-            if len(points) > 1 and len(attacks) > 1:
-                radii = [each.eps or 0.0 for each, _ in points]
-                found.append((threat, Curve(checkpoint, WORST_CASE, radii, [score for _, score in points])))
-    return _charts(found, "Radius")
-
-
-def _any_radius(setting: Setting) -> Setting:
-    return setting._replace(eps=None if setting.eps is None else 0.0)
-
-
-def _attacks(score: Score) -> tuple[str, ...]:
-    return tuple(sorted(row.attack for row in score.sources))
-
-
-def step_charts(checkpoints: Sequence[Checkpoint]) -> Iterator[Drawing]:
-    found = []
-    for checkpoint in checkpoints:
+    for checkpoint in summary.checkpoints:
         counted = [item for item in checkpoint.attacks.items() if item[0].steps]
         for setting, points in grouped(counted, lambda item: item[0]._replace(steps=None)).items():
             if len(points) > 1:
-                steps = [each.steps or 0 for each, _ in points]
-                found.append((setting.ball, Curve(checkpoint, setting.name, steps, [score for _, score in points])))
-    return _charts(found, "Steps")
+                label = f"{checkpoint.name}: {setting.name}" if len(summary.checkpoints) > 1 else setting.name
+                found.append((setting.threat, Curve(label, [s.steps or 0 for s, _ in points], [score for _, score in points])))
+    for threat, members in grouped(found, lambda item: item[0]).items():
+        for part in _in_parts([curve for _, curve in members]):
+            yield Drawing(f"{summary.data}, {threat.label}", partial(_paint_steps, part), _sources(part))
 
 
-def _charts(found: Sequence[tuple[str, Curve]], axis: str) -> Iterator[Drawing]:
-    """A chart for each threat. Where the curves are too many, one for each attack, with the worst cases first."""
-    charts = []
-    for (data, threat), members in grouped(found, lambda item: (item[1].checkpoint.data, item[0])).items():
-        curves = [curve for _, curve in members]
-        for part in grouped(curves, lambda curve: curve.name).values() if len(curves) > len(COLOURS) else [curves]:
-            charts += [(f"{data}, {threat}", part[i : i + len(COLOURS)]) for i in range(0, len(part), len(COLOURS))]
-    for title, curves in sorted(charts, key=lambda chart: chart[1][0].name != WORST_CASE):
-        names, models = {curve.name for curve in curves}, {curve.checkpoint for curve in curves}
-        if len(models) == 1:
-            title, labels = f"{title}, {curves[0].checkpoint.name}", [curve.name for curve in curves]
-        elif len(names) == 1:
-            title, labels = f"{title}, {curves[0].name}", [curve.checkpoint.name for curve in curves]
-        else:
-            labels = [f"{curve.checkpoint.name}: {curve.name}" for curve in curves]
-        sources: list[Row] = [row for curve in curves for score in curve.scores for row in score.sources]
-        yield Drawing(title, partial(_paint_curves, curves, labels, axis), sources)
+def _paint_radii(curves: Sequence[Curve], threat: Threat, in_levels: bool, figure: Figure) -> None:
+    axes = _paint_curves(curves, figure, from_clean=True)
+    axes.set_xlim(0, 1.03 * max(map(_reach, curves)) or 1)
+    axes.set_xlabel(formula(f"Radius ε, {one_line(threat.symbol, 44)}"), parse_math=True)
+    if in_levels:
+        axes.locator_params("x", nbins=6, steps=[1, 2, 4, 8, 10])
+        ticks = axes.xaxis.get_major_locator().tick_values(0, end := 255 * axes.get_xlim()[1])
+        axes.set_xticks(ticks[ticks <= end] / 255, [f"{k:g}/255" if k else "0" for k in ticks[ticks <= end]])
 
 
-def _paint_curves(curves: Sequence[Curve], labels: Sequence[str], axis: str, figure: Figure) -> None:
-    axes, handles, legend = _axes(figure, len(curves), axis, "Accuracy (%)"), [], []
-    for curve, label, colour in zip(curves, labels, COLOURS, strict=False):
-        rows = [score.row for score in curve.scores]
-        trusted = np.array([row.trusted for row in rows])
-        style = {"color": colour, "linestyle": "-" if trusted.all() else ":", "linewidth": 1.4}
+def _reach(curve: Curve) -> float:
+    """The largest radius worth showing: a few far images must not squeeze the rest of a staircase."""
+    if curve.x:
+        return curve.x[-1]
+    radii = accuracy_curve(curve.scores[0].row).radii
+    return float(min(1.05 * radii[-1], 1.5 * np.quantile(radii, 0.9)))
+
+
+def _paint_steps(curves: Sequence[Curve], figure: Figure) -> None:
+    axes = _paint_curves(curves, figure, from_clean=False)
+    axes.set(xlabel="Steps", xscale="log")
+    axes.locator_params("x", subs=(1, 2, 5))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.minorticks_off()
+
+
+def _paint_curves(curves: Sequence[Curve], figure: Figure, from_clean: bool) -> Any:
+    labels = [one_line(curve.label, 48) + ("" if curve.trusted.all() else f" ({UNTRUSTED})") for curve in curves]
+    axes, handles = chart(figure, labels, "Accuracy (%)"), []
+    for i, (curve, colour) in enumerate(zip(curves, COLOURS, strict=False)):
+        dashes = _DASHES[i % len(_DASHES)] if curve.trusted.all() else (0, (0.8, 1.6))
+        line = {"color": colour, "linestyle": dashes, "linewidth": 1.5}
+        band = {"color": colour, "alpha": min(0.14, 0.4 / len(curves)), "linewidth": 0}
         if curve.x:
-            x, (y, low, high) = (
-                np.array(curve.x),
-                100 * np.array([(r.robust_accuracy, r.ci_low, r.ci_high) for r in rows]).T,
-            )
-            handles += axes.plot(x, y, marker="o", markersize=3.5, markevery=list(trusted), **style)
-            axes.fill_between(x, low, high, where=trusted, color=colour, alpha=0.13, linewidth=0)
-            axes.plot(x[~trusted], y[~trusted], "x", color=colour)
+            x, trusted, (y, low, high) = _points(curve, from_clean)
+            marks = {"marker": _MARKERS[i], "markersize": 6.5 - 0.3 * i, "fillstyle": "none", "markevery": list(trusted)}
+            handles += axes.plot(x, y, clip_on=False, **marks, **line)
+            axes.plot(x[~trusted], y[~trusted], "x", color=colour, clip_on=False)
+            axes.fill_between(x, low, high, where=trusted, **band)
         else:
-            handles += axes.step(*survival(curve.scores[0].outcomes), where="post", **style)
-        legend.append(one_line(label, 52) + ("" if trusted.all() else f" ({UNTRUSTED})"))
-    axes.set_ylim(-2, 102)
-    if axis == "Steps":
-        axes.set_xscale("log")
-        axes.locator_params("x", subs=(1, 2, 5))
-        axes.xaxis.set_major_formatter("{x:g}")
-        axes.minorticks_off()
-    _legend(figure, handles, legend)
+            stairs = accuracy_curve(curve.scores[0].row)
+            x = np.append(stairs.radii, max(stairs.radii[-1], 1.03 * max(map(_reach, curves))))  # it stays level
+            y, low, high = (100 * np.append(each, each[-1]) for each in stairs[1:])
+            handles += axes.step(x, y, where="post", **line)
+            if curve.trusted.all():
+                axes.fill_between(x, low, high, step="post", **band)
+    axes.set_ylim(-3, 103)
+    legend(figure, handles, labels)
+    return axes
 
 
-def survival(outcomes: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Radii, and the accuracy in percent at each, from a minimal-norm attack's distances."""
-    clean = outcomes["clean_correct"]
-    distances = np.sort(outcomes["distance"][clean & ~outcomes["robust"]])
-    radii = np.unique([0, *distances[np.isfinite(distances)]])
-    return radii, 100 * (clean.sum() - np.searchsorted(distances, radii, side="right")) / len(clean)
+def _points(curve: Curve, from_clean: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """x, whether each point is trusted, and (3, N) percentages: the accuracy and the ends of its interval."""
+    rows = [score.row for score in curve.scores]
+    x, trusted, figures = list(curve.x), list(curve.trusted), [_robust(row) for row in rows]
+    if from_clean and x[0] > 0:
+        x, trusted, figures = [0, *x], [True, *trusted], [_clean(rows[0]), *figures]
+    return np.array(x), np.array(trusted), 100 * np.array(figures).T
+
+
+def _clean(row: Row) -> tuple[float, float, float]:
+    return row.clean_accuracy, *interval(round(row.clean_accuracy * row.n), row.n)
+
+
+def _robust(row: Row) -> tuple[float, float, float]:
+    return row.robust_accuracy, row.ci_low, row.ci_high
+
+
+def bar_chart(summary: Summary) -> Drawing:
+    """Clean accuracy and the headline's worst cases, of as many of the most robust models as there are colours."""
+    threats = [threat for threat in summary.headline_threats if threat.eps is not None]
+
+    def strength(checkpoint: Checkpoint) -> float:
+        return sum(robustness(score.row) for threat, score in checkpoint.strongest.items() if threat in threats)
+
+    best = sorted(summary.checkpoints, key=strength, reverse=True)[: len(COLOURS)]
+    title = f"Clean and worst-case accuracy, {summary.data}"
+    title += f", the {len(best)} most robust models" if len(best) < len(summary.checkpoints) else ""
+    return Drawing(title, partial(_paint_bars, [c for c in summary.checkpoints if c in best], threats), summary.rows)
+
+
+def _paint_bars(checkpoints: Sequence[Checkpoint], threats: Sequence[Threat], figure: Figure) -> None:
+    labels = [checkpoint.name for checkpoint in checkpoints]
+    axes, width, handles = chart(figure, labels, "Accuracy (%)"), min(0.5, 0.8 / len(checkpoints)), []
+    for i, (checkpoint, colour) in enumerate(zip(checkpoints, COLOURS, strict=False)):
+        scores = checkpoint.strongest
+        bars = [(0, _clean(checkpoint.clean), True)]
+        bars += [(j, _robust(scores[t].row), scores[t].row.trusted) for j, t in enumerate(threats, 1) if t in scores]
+        for group, figures, trusted in bars:
+            x, (y, low, high) = group + (i - (len(checkpoints) - 1) / 2) * width, 100 * np.array(figures)
+            look = {"color": colour} if trusted else {"fill": False, "hatch": "////", "edgecolor": colour, "lw": 0.6}
+            bar = axes.bar(x, y, 0.9 * width, **look)
+            handles += [bar] if group == 0 else []
+            if trusted:
+                axes.plot([x, x], [low, high], color="#222222", linewidth=0.8)
+            if not trusted or len(bars) * len(checkpoints) <= 20:
+                axes.text(x, (high if trusted else y) + 1, f"{y:.0f}" if trusted else "?", ha="center", va="bottom", size=7)
+    axes.set(ylim=(0, 108), xticks=range(len(threats) + 1))
+    texts = [formula(text) for text in ("clean", *(f"{one_line(t.symbol, 14)}\n{t.extent}" for t in threats))]
+    axes.set_xticklabels(texts, parse_math=True)
+    axes.tick_params("x", length=0)
+    legend(figure, handles, labels)
 
 
 def singular_values(examples: Examples) -> np.ndarray:
@@ -120,26 +197,12 @@ def singular_values(examples: Examples) -> np.ndarray:
 
 
 def paint_spectra(examples: Examples, figure: Figure) -> None:
-    axes = _axes(figure, 2, "Index", "Singular value of the difference")
-    spectra = singular_values(examples)[:, :64]
+    labels = [f"image {position}" for position in examples.position[: len(COLOURS)]]
+    axes = chart(figure, labels, "Singular value of the difference")
     handles = [
         axes.plot(np.arange(1, len(values) + 1), values, ".-", color=colour, linewidth=1, markersize=4)[0]
-        for values, colour in zip(spectra, COLOURS, strict=False)
+        for values, colour in zip(singular_values(examples)[:, :64], COLOURS, strict=False)
     ]
+    axes.set_xlabel("Index")
     axes.locator_params("x", nbins=6, integer=True)
-    _legend(figure, handles, [f"image {position}" for position in examples.position[: len(handles)]], columns=3)
-
-
-def _axes(figure: Figure, legend_lines: int, across: str, up: str) -> Any:
-    legend = 0.19 * legend_lines + 0.1
-    figure.set_size_inches(4.6, 2.9 + legend)
-    axes = place(figure, 0.65, legend + 0.45, 3.8, 2.3)
-    axes.set(xlabel=across, ylabel=up, axisbelow=True)
-    axes.grid(axis="y")
-    return axes
-
-
-def _legend(figure: Figure, handles: Sequence[Any], labels: Sequence[str], columns: int = 1) -> None:
-    # Matplotlib 3.9 leaves out a label that starts with an underscore.
-    labels = [f" {label}" for label in labels]
-    figure.legend(handles, labels, loc="lower left", frameon=False, ncols=columns, fontsize=8.5, handletextpad=0.4)
+    legend(figure, handles, labels)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from math import ceil, sqrt
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tracenorm.report.canvas import WARNING_COLOUR, Drawing, place
 from tracenorm.report.transfer import Matrix, matrices
-from tracenorm.report.wording import UNTRUSTED, one_line, percent
-from tracenorm.results import Examples, TransferRow
+from tracenorm.report.wording import UNTRUSTED, Threat, length, one_line, percent
+from tracenorm.results import Examples, Row, TransferRow, accuracy_curve, load_examples
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,33 +29,87 @@ def draw_transfer(rows: Sequence[TransferRow], path: str | Path) -> None:
     Drawing("Transfer", partial(paint_transfer, list(matrices(rows)))).save(path)
 
 
-def paint_examples(examples: Examples, figure: Figure, title: str = "") -> None:
-    count, _, height, width = examples.clean.shape
-    tile, top = 0.8 * min(2, max(0.5, height / width)), 0.35 if title else 0.05
-    figure.set_size_inches(0.35 + 0.85 * max(count, 6), 3 * (tile + 0.24) + top)
-    figure.suptitle(one_line(title, 76), y=1 - 0.1 / figure.get_figheight(), fontsize=9)
-    axes = place(figure, 0, 0, *figure.get_size_inches())
-    axes.set_axis_off()
+class Tile(NamedTuple):
+    image: np.ndarray
+    caption: str
+    colour: str = "black"
 
+
+def paint_examples(examples: Examples, figure: Figure, title: str = "", in_levels: bool = False) -> None:
     def name(label: int) -> str:
         return one_line(examples.class_names[label] if 0 <= label < len(examples.class_names) else str(label), 13)
 
-    for i, (clean, adversarial) in enumerate(zip(examples.clean, examples.adversarial, strict=True)):
-        delta = adversarial.astype(float) - clean
-        peak, left = np.abs(delta).max(), 0.3 + 0.85 * i
-        pictures = 0.5 + delta / (2 * peak or 1), adversarial, clean
-        captions = f"±{peak:.2g}", name(examples.prediction[i]), name(examples.label[i])
-        for level, (picture, caption) in enumerate(zip(pictures, captions, strict=True)):
-            bottom, colour = 0.22 + level * (tile + 0.24), WARNING_COLOUR if level == 1 and examples.success[i] else "k"
-            extent = left, left + 0.8, bottom, bottom + tile
-            axes.imshow(_rgb(picture), extent=extent, interpolation="none" if width <= 120 else "antialiased")
-            axes.text(left + 0.4, bottom - 0.04, caption, ha="center", va="top", fontsize=8, color=colour)
-    for level, kind in enumerate(("difference", "adversarial", "clean")):
-        axes.text(0.17, 0.22 + level * (tile + 0.24) + tile / 2, kind, rotation=90, ha="center", va="center")
+    clean, adversarial, differences = [], [], []
+    for i, delta in enumerate(examples.adversarial.astype(float) - examples.clean):
+        clean.append(Tile(examples.clean[i], name(examples.label[i])))
+        colour = WARNING_COLOUR if examples.success[i] else "black"
+        adversarial.append(Tile(examples.adversarial[i], name(examples.prediction[i]), colour))
+        peak = np.abs(delta).max()
+        size = "" if examples.distance is None else f"‖δ‖ = {length(examples.distance[i], in_levels)}\n"
+        size = size if examples.distance is None or np.isfinite(examples.distance[i]) else "not found\n"
+        differences.append(Tile(0.5 + delta / (2 * peak or 1), f"{size}±{peak:.2g}"))
+    _paint_tiles(figure, {"clean": clean, "adversarial": adversarial, "difference": differences}, 6, title)
+
+
+def falling_radii(row: Row) -> dict[float, float]:
+    """The radii at which 10%, 50% and 90% of the correctly classified images fall, as far as the attack got there."""
+    curve = accuracy_curve(row)
+    fallen = 1 - curve.accuracy / (curve.accuracy[0] or np.nan)
+    reached = {share: curve.radii[fallen >= share - 1e-9] for share in (0.1, 0.5, 0.9)}
+    return {share: float(radii[0]) for share, radii in reached.items() if len(radii)}
+
+
+def resized(clean: np.ndarray, adversarial: np.ndarray, distance: float, norm: str, radius: float) -> np.ndarray:
+    """The image with its perturbation brought from `distance` to `radius`."""
+    delta = adversarial.astype(float) - clean
+    if norm not in ("l0", "pixels"):
+        return (clean + delta * radius / distance).clip(0, 1)
+    # A count does not scale. The largest changes come first, and random places are flipped when those run out.
+    sizes = np.abs(delta) if norm == "l0" else np.abs(delta).max(0, keepdims=True)
+    places = np.lexsort((np.random.default_rng(0).random(sizes.size), -sizes.ravel()))[: round(radius)]
+    chosen = np.isin(np.arange(sizes.size), places).reshape(sizes.shape)
+    return np.where(chosen, np.where(sizes > 0, adversarial, clean < 0.5), clean)
+
+
+def radii_drawing(title: str, row: Row, threat: Threat, in_levels: bool) -> Iterator[Drawing]:
+    """One image at the `falling_radii`, if the attack fooled any of the examples."""
+    examples, radii = load_examples(row.outcomes), falling_radii(row)
+    distances = np.asarray(examples.distance)
+    fooled = np.flatnonzero(examples.success & (distances > 0) & np.isfinite(distances))
+    if not (radii and len(fooled)):
+        return
+    # The perturbation that needs the least resizing.
+    i = min(fooled, key=lambda i: abs(distances[i] - np.median(list(radii.values()))))
+    tiles = [Tile(examples.clean[i], "clean")]
+    for share, radius in radii.items():
+        image = resized(examples.clean[i], examples.adversarial[i], distances[i], threat.norm, radius)
+        tiles.append(Tile(image, f"{share:.0%} fall\nε = {length(radius, in_levels)}"))
+    yield Drawing(title, lambda figure: _paint_tiles(figure, {"": tiles}, 4), [row])
+
+
+def _paint_tiles(figure: Figure, levels: Mapping[str, Sequence[Tile]], room: int, title: str = "") -> None:
+    """A named line of pictures for each level, of a size at which `room` of them fill a line."""
+    first = next(iter(levels.values()))
+    height, width = first[0].image.shape[1:] if first else (1, 1)
+    pitch, margin = 5.1 / room, 0.3 if any(levels) else 0.0
+    across = pitch - 0.05
+    up = across * min(2, max(0.5, height / width))
+    figure.set_size_inches(margin + 0.05 + pitch * max(len(first), room), len(levels) * (up + 0.24) + (0.5 if title else 0.2))
+    figure.suptitle(one_line(title, 76), y=1 - 0.1 / figure.get_figheight(), fontsize=9)
+    axes = place(figure, 0, 0, *figure.get_size_inches())
+    axes.set_axis_off()
+    for level, (name, tiles) in enumerate(reversed(list(levels.items()))):
+        bottom = 0.37 + level * (up + 0.24)
+        axes.text(0.17, bottom + up / 2, name, rotation=90, ha="center", va="center")
+        for i, (image, caption, colour) in enumerate(tiles):
+            left = margin + pitch * i
+            extent = left, left + across, bottom, bottom + up
+            axes.imshow(rgb(image), extent=extent, interpolation="none" if width <= 150 * across else "antialiased")
+            axes.text(left + across / 2, bottom - 0.04, caption, ha="center", va="top", fontsize=8, color=colour)
     axes.set(xlim=(0, figure.get_figwidth()), ylim=(0, figure.get_figheight()))
 
 
-def _rgb(image: np.ndarray) -> np.ndarray:
+def rgb(image: np.ndarray) -> np.ndarray:
     """(H, W, 3) bytes. Any other number of channels than three is shown as their mean."""
     channels = image if len(image) == 3 else image.mean(0, keepdims=True).repeat(3, 0)
     return (255 * channels.astype(float).clip(0, 1)).round().astype(np.uint8).transpose(1, 2, 0)

@@ -1,15 +1,16 @@
 """The rows of some results folders, arranged by checkpoint and attack setting."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
+from math import inf
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple, TypeVar
 
 from tracenorm.errors import InputError
-from tracenorm.report.wording import short_paths, threat_at
+from tracenorm.report.names import model_names, short_paths
+from tracenorm.report.wording import Threat
 from tracenorm.results import WORST_CASE, Outcomes, Row, TransferRow, load_outcomes, read_results, read_transfer
 from tracenorm.results import worst_cases as find_worst_cases
 
@@ -28,17 +29,12 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 
 
 class Setting(NamedTuple):
-    """A column of the accuracy table."""
+    """A column of an accuracy table."""
 
-    threat: str
-    eps: float | None
+    threat: Threat
     attack: str
     steps: int | None = None
     variant: tuple[str, ...] = ()  # "name=value" for whatever else tells it from its neighbours
-
-    @property
-    def ball(self) -> str:
-        return threat_at(self.threat, self.eps)
 
     @property
     def name(self) -> str:
@@ -46,8 +42,7 @@ class Setting(NamedTuple):
 
     @property
     def order(self) -> tuple[Any, ...]:
-        eps = float("inf") if self.eps is None else self.eps
-        return self.threat, eps, self.attack == WORST_CASE, self.attack, self.steps or 0, self.variant
+        return self.threat.order, self.attack == WORST_CASE, self.attack, self.steps or 0, self.variant
 
 
 @dataclass
@@ -66,7 +61,6 @@ class Score:
 class Checkpoint:
     """One model on one set of images."""
 
-    path: str  # shortened
     name: str
     rows: Sequence[Row]
     scores: dict[Setting, Score] = field(default_factory=dict)
@@ -86,8 +80,17 @@ class Checkpoint:
         return {setting: score for setting, score in self.scores.items() if setting.attack != WORST_CASE}
 
     @property
-    def worst(self) -> dict[Setting, Score]:
-        return {setting: score for setting, score in self.scores.items() if setting.attack == WORST_CASE}
+    def strongest(self) -> dict[Threat, Score]:
+        """The worst case at each radius, and at any distance the attack that came nearest."""
+        return {
+            threat: min(scores, key=_weakness)[1]
+            for threat, scores in grouped(self.scores.items(), lambda item: item[0].threat).items()
+        }
+
+
+def _weakness(item: tuple[Setting, Score]) -> tuple[bool, float, bool]:
+    setting, row = item[0], item[1].row
+    return setting.attack != WORST_CASE, inf if row.median_distance is None else row.median_distance, not row.trusted
 
 
 def read_folders(folders: Iterable[str | Path]) -> tuple[list[Checkpoint], list[TransferRow]]:
@@ -100,7 +103,7 @@ def read_folders(folders: Iterable[str | Path]) -> tuple[list[Checkpoint], list[
     rows = list(dict.fromkeys(row for folder in found for row in read_results(folder)))
     if not rows:
         raise InputError("The results hold no rows; give a folder that a finished attack run wrote.")
-    return _checkpoints(rows), list(dict.fromkeys(line for folder in found for line in read_transfer(folder)))
+    return arrange(rows), list(dict.fromkeys(line for folder in found for line in read_transfer(folder)))
 
 
 def _results_folders(folder: Path) -> Iterator[Path]:
@@ -116,30 +119,47 @@ def _identity(row: Row) -> tuple[str, ...]:
     return row.checkpoint, row.weights, row.images
 
 
-def _checkpoints(rows: Sequence[Row]) -> list[Checkpoint]:
-    groups, settings = grouped(rows, _identity), _settings(rows)
-    paths = short_paths(row.checkpoint for row in rows)
+def arrange(rows: Sequence[Row]) -> list[Checkpoint]:
+    settings, checkpoints = _settings(rows), []
+    # Each data set has its own tables, where a model from elsewhere need not lengthen the names.
     for peers in grouped(rows, lambda row: row.data).values():
-        # Each data set has its own tables, where a model from elsewhere need not lengthen the names.
-        if len(own := short_paths(row.checkpoint for row in peers)) > 1:
-            paths |= own
-    kinds = Counter((row.data, row.model, row.defense) for row, *_ in groups.values())
-    seen: Counter[tuple[str, str]] = Counter()
-    checkpoints = []
-    for members in groups.values():
-        first = members[0]
-        path = paths[first.checkpoint]
-        seen[first.data, path] += 1  # one file may have held other weights, or met other images
-        path += f" #{seen[first.data, path]}" if seen[first.data, path] > 1 else ""
-        kind = f"{first.model} {first.defense}".strip()
-        name = f"{kind} ({path})" if kinds[first.data, first.model, first.defense] > 1 else kind
-        scores = {settings[row]: Score(row, [row]) for row in members}
-        for case in find_worst_cases(members):
-            worst = scores[Setting(*settings[case.members[0]][:2], WORST_CASE)] = Score(case.row, case.members)
-            worst.outcomes = case.outcomes
-        scores = dict(sorted(scores.items(), key=lambda item: item[0].order))
-        checkpoints.append(Checkpoint(path, name if kind else path, members, scores))
+        models = grouped(peers, _identity).values()
+        names = model_names([max(members, key=lambda row: bool(row.name)) for members in models])
+        for name, members in zip(names, models, strict=True):
+            scores = {settings[row]: Score(row, [row]) for row in members}
+            for case in find_worst_cases(members):
+                worst = scores[Setting(settings[case.members[0]].threat, WORST_CASE)] = Score(case.row, case.members)
+                worst.outcomes = case.outcomes
+            checkpoints.append(Checkpoint(name, members, dict(sorted(scores.items(), key=lambda item: item[0].order))))
     return checkpoints
+
+
+def find(checkpoints: Sequence[Checkpoint], name: str) -> list[Checkpoint]:
+    """The model with this name, path, or folder in its path; once for each set of images that it met."""
+    short = short_paths(each.clean.checkpoint for each in checkpoints)
+    found = (
+        [each for each in checkpoints if name == each.name]
+        or [each for each in checkpoints if name in (each.clean.checkpoint, short[each.clean.checkpoint])]
+        or [each for each in checkpoints if f"/{PurePath(name).as_posix()}/" in f"/{each.clean.checkpoint}/"]
+    )
+    if not found:
+        known = ", ".join(each.name for each in checkpoints[:8])
+        raise InputError(f"{name} names no checkpoint; use one such as {known}.")
+    if len(paths := dict.fromkeys(each.clean.checkpoint for each in found)) > 1:
+        raise InputError(f"{name} names several checkpoints; use one such as {', '.join(list(paths)[:4])}.")
+    return found
+
+
+def choose(checkpoints: Sequence[Checkpoint], models: Sequence[str], names: Sequence[str]) -> list[Checkpoint]:
+    """Only `models`, in that order and under `names`. Either may be empty."""
+    chosen = [find(checkpoints, model) for model in models] or [[each] for each in checkpoints]
+    if names and not len(set(names)) == len(names) == len(chosen):
+        known = ", ".join(found[0].name for found in chosen[:8])
+        raise InputError(f"The names do not match the {len(chosen)} models; give a different one for each of {known}.")
+    for found, name in zip(chosen, names, strict=False):
+        for number, checkpoint in enumerate(found, 1):
+            checkpoint.name = name if len(found) == 1 else f"{name} #{number}"
+    return list(dict.fromkeys(checkpoint for found in chosen for checkpoint in found))
 
 
 def _settings(rows: Sequence[Row]) -> dict[Row, Setting]:
@@ -157,17 +177,12 @@ def _settings(rows: Sequence[Row]) -> dict[Row, Setting]:
             variant = tuple(f"{key}={values[row][key]}" for key in sorted(varying) if key in values[row])
             seen[place := (_identity(row), row.eps, row.steps, variant)] += 1
             repeat = (f"repeat={seen[place]}",) if seen[place] > 1 else ()
-            settings[row] = Setting(threat, row.eps, attack, row.steps, variant + repeat)
+            settings[row] = Setting(Threat(threat, row.eps), attack, row.steps, variant + repeat)
     return settings
 
 
 def _arguments(row: Row) -> dict[str, str]:
-    try:
-        arguments = {"start": row.start, "draws": row.draws} | json.loads(row.settings or "{}") | {"seed": row.seed}
-    except (ValueError, TypeError):
-        raise InputError(
-            f"The settings of {row.attack} on {row.checkpoint} are not JSON; restore results.csv."
-        ) from None
+    arguments = {"start": row.start, "draws": row.draws} | row.arguments | {"seed": row.seed}
     return {key: f"{value:g}" if isinstance(value, float) else str(value) for key, value in arguments.items()}
 
 

@@ -1,97 +1,145 @@
 """The tables that set out the results as they are."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from tracenorm.report.study import Checkpoint, Setting, grouped
+from tracenorm.errors import InputError
+from tracenorm.report.study import Checkpoint, Score, Setting, grouped
+from tracenorm.report.summary import Summary
 from tracenorm.report.table import BLANK, Cell, Table, accuracy, figure
 from tracenorm.report.transfer import Matrix
-from tracenorm.report.wording import percent
+from tracenorm.report.trust import TRUSTED, trust
+from tracenorm.report.wording import LINF, Threat, length, percent, points, radius
 from tracenorm.results import WORST_CASE, Row, balanced, load_examples, per_class
 
-WIDTH = 9
-"""Columns of figures in one table; the attacks at one radius are never parted."""
 CLASSES_SHOWN = 20
+CLEAN = ("", "Clean")
 
 
-def pages(checkpoints: Sequence[Checkpoint], merge: Callable[[Setting], Setting] = lambda s: s) -> list[list[Setting]]:
-    """The checkpoints' settings, in tables that fit a page. A worst case over one attack would only repeat it."""
-    settings = {merge(setting) for checkpoint in checkpoints for setting in checkpoint.scores}
-    tables: list[list[Setting]] = []
-    for ball in grouped(sorted(settings, key=lambda setting: setting.order), lambda setting: setting[:2]).values():
-        ball = ball[:1] if len(ball) == 2 and ball[1].attack == WORST_CASE else ball
-        if not tables or len(tables[-1]) + len(ball) > WIDTH:
-            tables.append([])
-        tables[-1] += ball
-    return tables
+def clean_cell(checkpoint: Checkpoint) -> Cell:
+    return accuracy(checkpoint.clean.clean_accuracy, checkpoint.clean.n)
 
 
-def heads(settings: Iterable[Setting]) -> list[tuple[str, str]]:
-    return [(setting.ball, setting.name) for setting in settings]
+def score_cell(summary: Summary, score: Score | None) -> Cell:
+    if score is None:
+        return BLANK
+    text, interval = summary.measure(score.row)
+    word = trust(score).word
+    cell = figure(text, score.row.trusted, detail="" if word == TRUSTED else f"({word})", interval=interval)
+    return cell._replace(source=None if score.row.attack == WORST_CASE else score.row)
 
 
-def extent(settings: Sequence[Setting]) -> str:
-    return " to ".join(dict.fromkeys((settings[0].ball, settings[-1].ball)))
+def summary_table(summary: Summary, threats: Sequence[Threat]) -> Table:
+    lines = []
+    for checkpoint in summary.checkpoints:
+        line, scores = [Cell(checkpoint.name), clean_cell(checkpoint)], checkpoint.strongest
+        for threat in threats:
+            leads = threat in summary.rankings and summary.rankings[threat].leader is checkpoint
+            line.append(score_cell(summary, scores.get(threat))._replace(strong=leads, source=None))
+        lines.append(line)
+    columns = [CLEAN, *((t.symbol, "median distance" if t.eps is None else t.extent) for t in threats)]
+    note = "Bold is the most robust beyond chance." if any(cell.strong for line in lines for cell in line) else ""
+    title = f"Clean and worst-case accuracy (%), {summary.title}"
+    return Table(title, ["Model"], columns, lines, summary.rows, " ".join([*summary.notes, note]).strip())
 
 
-def accuracy_tables(checkpoints: Sequence[Checkpoint]) -> Iterator[Table]:
-    for data, members in grouped(checkpoints, lambda checkpoint: checkpoint.data).items():
-        for number, settings in enumerate(pages(members)):
-            lines, sources = [], list[Row]()
-            for checkpoint in members:
-                if not (scores := {s: checkpoint.scores[s] for s in settings if s in checkpoint.scores}):
-                    continue
-                clean = checkpoint.clean
-                line = [Cell(clean.model), Cell(clean.defense), Cell(checkpoint.path, f"{clean.n:,} images")]
-                line.append(accuracy(clean.clean_accuracy, clean.n)._replace(source=clean))
-                for setting in settings:
-                    row = scores[setting].row if setting in scores else None
-                    cell = accuracy(row.robust_accuracy, row.n, row.trusted) if row else BLANK
-                    line.append(
-                        cell._replace(strong=True) if setting.attack == WORST_CASE else cell._replace(source=row)
-                    )
-                lines.append(line)
-                sources += [row for score in scores.values() for row in score.sources]
-            columns = [("", "Clean"), *heads(settings)]
-            title, labels = f"Accuracy (%), {data}: {extent(settings)}", ["Network", "Training", "Checkpoint"]
-            yield Table(title, labels, columns, lines, sources, folded=number * len(members) > 20)
+def _settings(summary: Summary) -> list[Setting]:
+    return sorted({s for checkpoint in summary.checkpoints for s in checkpoint.scores}, key=lambda s: s.order)
 
 
-def norm_tables(checkpoints: Sequence[Checkpoint]) -> Iterator[Table]:
-    for data, members in grouped(checkpoints, lambda checkpoint: checkpoint.data).items():
-        lines, sources = [], []
-        for checkpoint in members:
-            for setting, score in checkpoint.attacks.items():
-                if (row := score.row).mean_l2 is None or row.success_rate is None:
-                    continue
-                sizes = (
-                    row.mean_l2,
-                    row.mean_nuclear,
-                    row.mean_linf,
-                    row.mean_rank,
-                    row.mean_pixels,
-                    row.median_distance,
-                )
-                line = [Cell(checkpoint.name), Cell(setting.name), Cell(setting.ball)]
-                line.append(figure(percent(row.success_rate, row.n), "", row.trusted)._replace(source=row))
-                lines.append(line + [BLANK if x is None else figure(_size(x), "", row.trusted) for x in sizes])
-                sources.append(row)
-        means = [("Mean", name) for name in ("L2", "Nuclear", "Linf", "Rank", "Pixels changed")]
-        columns = [("", "Fooled (%)"), *means, ("", "Median distance")]
-        if lines:
-            labels = ["Checkpoint", "Attack", "Threat"]
-            yield Table(f"Perturbation norms, {data}", labels, columns, lines, sources, folded=len(lines) > 30)
+def accuracy_tables(summary: Summary) -> Iterator[Table]:
+    """One for each threat model, with a line for each radius and model, so that a sweep makes it long but not wide."""
+    fixed = [setting for setting in _settings(summary) if setting.threat.eps is not None]
+    for name, settings in grouped(fixed, lambda setting: setting.threat.name).items():
+        anywhere = Threat(name, None)
+        attacks = sorted({setting._replace(threat=anywhere) for setting in settings}, key=lambda s: s.order)
+        names, found = [], []
+        for threat in dict.fromkeys(setting.threat for setting in settings):
+            for checkpoint in summary.checkpoints:
+                if any(scores := [checkpoint.scores.get(attack._replace(threat=threat)) for attack in attacks]):
+                    names.append([Cell(threat.extent), Cell(checkpoint.name)])
+                    found.append(scores)
+        columns = [[_remarked(summary, score) for score in column] for column in zip(*found, strict=True)]
+        heads = [attack.name for attack in attacks]
+        # The worst case comes last. Where it would repeat one attack's column, that column takes its place.
+        same = [i for i, column in enumerate(columns[:-1]) if [c[:3] for c in column] == [c[:3] for c in columns[-1]]]
+        if same:
+            strongest = next((i for i in same if heads[i] == "auto"), same[-1])
+            column, head = columns.pop(strongest), heads.pop(strongest)
+            columns[-1], heads[-1] = column, f"{head} = {WORST_CASE}" if len(heads) > 1 else head
+        else:
+            columns[-1] = [cell._replace(remark="") for cell in columns[-1]]
+        columns[-1] = [cell._replace(strong=len(columns) > 1) for cell in columns[-1]]
+        lines = [[*name, *cells] for name, *cells in zip(names, *columns, strict=True)]
+        sources = [row for scores in found for score in scores if score for row in score.sources]
+        title, labels = f"Accuracy (%), {summary.data}, {anywhere.symbol}", ["Radius", "Model"]
+        yield Table(title, labels, [("", head) for head in heads], lines, sources, folded=len(lines) > 30).tidy()
 
 
-def _size(value: float) -> str:
-    return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
+def _remarked(summary: Summary, score: Score | None) -> Cell:
+    cell = score_cell(summary, score)
+    if score and score.row.audited:
+        return cell._replace(remark=f"audit: {score.row.audit_broken} of {score.row.audited} fell")
+    if score and score.row.auto_gain:
+        return cell._replace(remark=f"Auto gain: {points(score.row.auto_gain)}")
+    return cell
 
 
-def class_tables(checkpoints: Sequence[Checkpoint]) -> Iterator[Table]:
-    for checkpoint in checkpoints:
+def chosen_tables(summaries: Sequence[Summary], columns: Sequence[str]) -> Iterator[Table]:
+    """A column is `clean`, or any of a norm, a radius and an attack, joined by colons: `linf:8/255:worst`."""
+    known = [setting for summary in summaries for setting in _settings(summary)]
+    for column in columns:
+        if column != "clean" and not any(_is_named(setting, column) for setting in known):
+            some = dict.fromkeys(":".join(filter(None, _words(setting)[:3])) for setting in known)
+            raise InputError(f"{column} names no column; use clean, or one such as {', '.join(list(some)[:6])}.")
+    for summary in summaries:
+        own = _settings(summary)
+        matches = ([None] if column == "clean" else [s for s in own if _is_named(s, column)] for column in columns)
+        if settings := list(dict.fromkeys(setting for match in matches for setting in match)):
+            lines = [
+                [Cell(each.name), *(score_cell(summary, each.scores.get(s)) if s else clean_cell(each) for s in settings)]
+                for each in summary.checkpoints
+            ]
+            heads = [_head(setting) if setting else CLEAN for setting in settings]
+            yield Table(f"Accuracy (%), {summary.title}", ["Model"], heads, lines, summary.rows, " ".join(summary.notes))
+
+
+def _words(setting: Setting) -> list[str]:
+    (name, eps), attack = setting.threat, "worst" if setting.attack == WORST_CASE else setting.name
+    return [name, "" if eps is None else radius(eps), attack, setting.attack, f"{eps or 0:g}"]
+
+
+def _is_named(setting: Setting, column: str) -> bool:
+    return set(column.split(":")) <= set(_words(setting))
+
+
+def _head(setting: Setting) -> tuple[str, str]:
+    threat = setting.threat
+    return f"{threat.symbol}, median distance" if threat.eps is None else threat.label, setting.name
+
+
+def norm_tables(summary: Summary) -> Iterator[Table]:
+    lines, sources = [], []
+    entries = [(setting, c, score) for c in summary.checkpoints for setting, score in c.attacks.items()]
+    for setting, checkpoint, score in sorted(entries, key=lambda entry: entry[0].order):
+        if (row := score.row).mean_l2 is None or row.success_rate is None:
+            continue
+        line = [Cell(setting.threat.label), Cell(setting.name), Cell(checkpoint.name)]
+        line.append(figure(percent(row.success_rate, row.n), row.trusted)._replace(source=row))
+        line.append(score_cell(summary, score if row.eps is None else None))
+        means = row.mean_l2, row.mean_nuclear, row.mean_linf, row.mean_rank, row.mean_pixels
+        lines.append(line + [BLANK if mean is None else figure(length(mean), row.trusted) for mean in means])
+        sources.append(row)
+    heads = Threat("l2", None).symbol, "Nuclear", LINF, "Rank", "Pixels changed"
+    columns = [("", "Fooled (%)"), ("", "Median distance"), *(("Mean", head) for head in heads)]
+    if lines:
+        title, labels = f"Perturbation norms, {summary.data}", ["Threat", "Attack", "Model"]
+        yield Table(title, labels, columns, lines, sources, folded=len(lines) > 30).tidy()
+
+
+def class_tables(summary: Summary) -> Iterator[Table]:
+    for checkpoint in summary.checkpoints:
         clean = next(score for score in checkpoint.attacks.values() if score.row is checkpoint.clean)
-        scores = checkpoint.worst | {
-            setting: score for setting, score in checkpoint.scores.items() if setting.eps is None
-        }
+        scores = checkpoint.strongest
         verdicts = [(clean.outcomes["clean_correct"], True)]
         verdicts += [(score.outcomes["robust"], score.row.trusted) for score in scores.values()]
         labels, names = clean.outcomes["label"], load_examples(clean.row.outcomes).class_names
@@ -99,18 +147,18 @@ def class_tables(checkpoints: Sequence[Checkpoint]) -> Iterator[Table]:
         shares = [(per_class(labels, correct)[2], trusted) for correct, trusted in verdicts]
         many = len(classes) > CLASSES_SHOWN
         n = len(labels)
-        lines = [[Cell("Mean over classes"), *(figure(percent(balanced(labels, c), n), "", t) for c, t in verdicts)]]
+        lines = [[Cell("Mean over classes"), *(figure(percent(balanced(labels, c), n), t) for c, t in verdicts)]]
         for i in sorted(range(len(classes)), key=lambda i: sum(share[i] for share, _ in shares) if many else i):
-            name = Cell(names[classes[i]] if classes[i] < len(names) else str(classes[i]), f"{counts[i]:,} images")
+            name = Cell(names[classes[i]] if classes[i] < len(names) else str(classes[i]), f"({counts[i]:,} images)")
             lines.append([name, *(accuracy(share[i], int(counts[i]), trusted, True) for share, trusted in shares)])
         yield Table(
-            f"Accuracy by class (%), {checkpoint.name}, {checkpoint.data}",
+            f"Clean and worst-case accuracy by class (%), {checkpoint.name}, {checkpoint.data}",
             ["Class"],
-            [("", "Clean"), *heads(scores)],
+            [CLEAN, *((threat.symbol, threat.extent) for threat in scores)],
             lines,
             checkpoint.rows,
             "The weakest classes come first." if many else "",
-            folded=len(checkpoints) > 1,
+            folded=len(summary.checkpoints) > 1,
             shown=CLASSES_SHOWN + 1,
         )
 

@@ -1,141 +1,212 @@
-"""Results on the screen."""
+"""Results as ASCII text, 100 columns wide: the answer, then the tables."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from io import StringIO
-from operator import attrgetter
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 
-from tracenorm.flags import MEANINGS
+from tracenorm.report.study import Checkpoint, arrange
+from tracenorm.report.summary import Summary, summaries
 from tracenorm.report.transfer import Matrix, matrices
-from tracenorm.report.wording import radius, short_paths
-from tracenorm.results import Row, TransferRow, WorstCase, per_class, worst_cases
+from tracenorm.report.trust import OUTDATED, TRUSTED, WHY_OUTDATED, meaning
+from tracenorm.report.wording import length, one_line, percent, points, wilson
+from tracenorm.results import Row, TransferRow, per_class
 from tracenorm.results.outcomes import load_class_names
 
+WIDTH = 100
 SHOWN_CLASSES = 12
+_RULE = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
+_NAMES = ("", "model", "threat", "attack", "found", "source \\ target")
+_KEY = {
+    "Auto gain": "about how many points Auto would take off this row.",
+    "audit": "of the close survivors that Auto searched at length last, how many fell; few mean a settled figure.",
+    "balanced": "the mean of the accuracies on the classes.",
+    "success": "the share of correctly classified images on which the attack met its goal.",
+    "8-bit": "the same, once the images are saved.",
+    "median": "the distance to the nearest adversarial example, over the correctly classified images.",
+}
+
+Line = Mapping[str, str]
 
 
 def as_text(rows: Sequence[Row], transfer: Sequence[TransferRow] = ()) -> str:
     """What the command prints."""
-    cases = worst_cases(rows)
-    names = short_paths([row.checkpoint for row in rows] + [line.target for line in transfer])
-    # Names stay text, and a narrow screen wraps a line rather than cutting a figure short.
-    console = Console(file=(text := StringIO()), markup=False, emoji=False, highlight=False, width=1000)
-    for table in (
-        *_class_tables(rows, cases),
-        *map(_transfer_table, matrices(transfer)),
-        _main_table(rows, cases, names),
-    ):
-        console.print(table)
-    return text.getvalue() + "\n".join(_notes(rows))
+    checkpoints = arrange(rows)
+    answers = summaries(checkpoints)
+    blocks = [block for summary in answers for block in _answer(summary)]
+    blocks += [block for summary in answers for block in _details(summary)]
+    blocks += [block for matrix in matrices(transfer, checkpoints) for block in _transfer(matrix)]
+    text = StringIO()
+    console = Console(file=text, width=WIDTH, markup=False, emoji=False, color_system=None, force_jupyter=False)
+    for block in blocks:
+        console.print(block)
+    return "\n".join(line.rstrip() for line in text.getvalue().strip("\n").splitlines())
 
 
-def _main_table(rows: Sequence[Row], cases: Sequence[WorstCase], names: dict[str, str]) -> Table:
-    several = len({(row.checkpoint, row.weights) for row in rows}) > 1
-    lines = [
-        {
-            "checkpoint": names[row.checkpoint] if several else "",
-            "defense": row.defense if several else "",
-            "attack": row.attack,
-            "norm": row.threat or row.norm,
-            "eps": radius(row.eps),
-            "steps": str(row.steps or ""),
-            "settings": _distinction(row, rows),
-            "n": str(row.n),
-            "clean": _percent(row.clean_accuracy),
-            "robust": _percent(row.robust_accuracy, row.trusted),
-            "95% interval": f"{_percent(row.ci_low)}-{_percent(row.ci_high)}" if row.trusted else "",
-            "balanced": _percent(row.balanced_robust_accuracy, row.trusted),
-            "success": _percent(row.success_rate, row.trusted) if _shows_success(row) else "",
-            "8-bit": _percent(row.saved_success_rate, row.trusted),
-            "strict": _percent(row.strict_success_rate, row.trusted),
-            "median": _size(row.median_distance, row.trusted),
-            "L2": _size(row.mean_l2),
-            "nuclear": _size(row.mean_nuclear),
-            "time": f"{row.seconds:.1f}s",
-            "found": row.flags,
-        }
-        for row in (*rows, *(case.row for case in cases))
+def _answer(summary: Summary) -> Iterator[RenderableType]:
+    yield "\n" + one_line(f"{summary.title}: worst-case accuracy in %, with its 95% interval")
+    yield from summary.notes
+    if summary.rankings:
+        yield ""
+        yield _aligned([(threat.plain, ranking.sentence) for threat, ranking in summary.rankings.items()])
+    for checkpoint in summary.checkpoints:
+        yield "\n" + one_line(checkpoint.name)
+        yield Padding.indent(_aligned(list(_findings(summary, checkpoint))), 2)
+    yield "\n" + summary.verdict
+
+
+def _findings(summary: Summary, checkpoint: Checkpoint) -> Iterator[tuple[str, str, str]]:
+    measures = [summary.measure(finding.score.row) for finding in summary.findings]
+    clean = checkpoint.clean
+    measures.append(plain := (percent(clean.clean_accuracy, clean.n), wilson(clean.clean_accuracy, clean.n)))
+    width, span = (max(map(len, each)) for each in zip(*measures, strict=True))
+
+    def shown(figure: str, interval: str) -> str:  # The same widths for every model, so that they line up.
+        return f"{figure:>{width + 3}}  {interval:<{span}}"
+
+    yield "clean", shown(*plain), ""
+    said: Sequence[str] = ()
+    for threat, (_, _, score, (word, reasons)) in summary.of(checkpoint).items():
+        figure, interval = summary.measure(score.row)
+        verdict = word if word == TRUSTED else f"{word.upper()}. {'As above.' if reasons == said else ' '.join(reasons)}"
+        said = reasons
+        if word == TRUSTED and score.row.auto_gain:
+            verdict += f", though Auto would take off about {points(score.row.auto_gain)} points"
+        name = threat.plain if threat.eps is not None else f"{threat.name}, median distance"
+        yield name, shown(_marked(figure, score.row), interval if score.row.trusted else ""), verdict
+
+
+def _details(summary: Summary) -> Iterator[RenderableType]:
+    entries = [(c, setting, score.row) for c in summary.checkpoints for setting, score in c.attacks.items()]
+    several = len(summary.checkpoints) > 1
+    names = [
+        {"model": checkpoint.name if several else "", "threat": setting.threat.plain, "attack": setting.name}
+        for checkpoint, setting, _ in entries
     ]
-    columns = [column for column in lines[0] if any(line[column] for line in lines)]
-    title = "Accuracy in %" if several else f"{rows[0].checkpoint} on {rows[0].data}: accuracy in %"
-    table = _table(title, columns, ("checkpoint", "defense", "attack", "norm", "settings", "found"))
-    for number, line in enumerate(lines, 1):
-        style = "bold" if number > len(rows) else None
-        table.add_row(*(line[column] for column in columns), style=style, end_section=number == len(rows))
-    return table
+    strengths = [_strength(row) for *_, row in entries]
+    sizes = [_sizes(summary, row) for *_, row in entries]
+    for title, lines in (("Accuracy by attack in %", strengths), ("Successes in % and mean norms", sizes)):
+        yield from _table(title, [name | line for name, line in zip(names, lines, strict=True) if any(line.values())])
+    yield from _classes(summary)
+    notes = [f"{head}: {text}" for head, text in _KEY.items() if any(line.get(head) for line in strengths + sizes)]
+    notes += [f"{flag}: {meaning(flag)}" for flag in sorted({f for row in summary.rows for f in row.flags.split()})]
+    if any(row.outdated for row in summary.rows):
+        notes.append(f"{OUTDATED}: {WHY_OUTDATED}")
+    if not all(row.trusted for row in summary.rows):
+        notes.append("A figure marked (?) is untrusted: for the reason found, the true accuracy may be far lower.")
+    yield from ("", *map(one_line, notes)) if notes else ()
 
 
-def _distinction(row: Row, rows: Sequence[Row]) -> str:
-    """The settings that tell apart the rows of a sweep which would otherwise look alike."""
-    visible = attrgetter("checkpoint", "attack", "threat", "eps", "steps", "n")
-    twins = [json.loads(other.settings) for other in rows if visible(other) == visible(row)]
-    own = json.loads(row.settings)
-    return " ".join(f"{key}={value}" for key, value in own.items() if any(twin.get(key) != value for twin in twins))
+def _strength(row: Row) -> Line:
+    # The mean over classes says something new only where their sizes differ much.
+    unbalanced = abs((row.balanced_robust_accuracy or 0) - row.robust_accuracy) > 0.05
+    shifted = "blindspot" in row.norm
+    return {
+        "clean": percent(row.clean_accuracy, row.n) if shifted else "",
+        "robust": _percent(row.robust_accuracy, row),
+        "95% interval": wilson(row.robust_accuracy, row.n) if row.trusted else "",
+        "balanced": _percent(row.balanced_robust_accuracy, row) if unbalanced else "",
+        "Auto gain": "" if row.auto_gain is None else points(row.auto_gain),
+        "audit": f"{row.audit_broken} of {row.audited}" if row.audited else "",
+        "time": f"{row.seconds:.1f}s",
+        "found": " ".join([*row.flags.split(), *[OUTDATED] * row.outdated]),
+    }
 
 
-def _class_tables(rows: Sequence[Row], cases: Sequence[WorstCase]) -> Iterator[Table]:
+def _sizes(summary: Summary, row: Row) -> Line:
+    rates = {"success": row.success_rate, "8-bit": row.saved_success_rate, "strict": row.strict_success_rate}
+    # Otherwise the success rate is only the accuracy over again.
+    telling = "targets=" in row.threat or rates["8-bit"] is not None or rates["strict"] is not None
+    means = {"L2": row.mean_l2, "nuclear": row.mean_nuclear}
+    return (
+        {head: _percent(rate, row) if telling else "" for head, rate in rates.items()}
+        | {"median": _marked(summary.measure(row)[0], row) if row.eps is None else ""}
+        | {head: "" if mean is None else length(mean) for head, mean in means.items()}
+    )
+
+
+def _classes(summary: Summary) -> Iterator[RenderableType]:
     """For one model on a few classes. classes.csv has every case."""
-    if not cases or len({(row.checkpoint, row.weights, row.images) for row in rows}) > 1:
+    findings = [finding for finding in summary.findings if finding.threat.eps is not None]
+    if len(summary.checkpoints) > 1 or not findings:
         return
-    first, names = cases[0], load_class_names(rows[0].outcomes)
-    classes, _, clean = per_class(first.outcomes["label"], first.outcomes["clean_correct"])
+    first, names = findings[0].score.outcomes, load_class_names(summary.rows[0].outcomes)
+    classes, _, clean = per_class(first["label"], first["clean_correct"])
     if len(classes) <= SHOWN_CLASSES:
-        header = [names[label][:10] if names else str(label) for label in classes]
-        table = _table("Accuracy by class in %, clean and in the worst case", ["", *header, "mean"], [""])
-        table.add_row("clean", *(f"{100 * value:.1f}" for value in (*clean, clean.mean())))
-        for row, outcomes, _ in cases:
-            robust = per_class(outcomes["label"], outcomes["robust"])[2]
-            cells = (_marked(f"{100 * value:.1f}", row.trusted) for value in (*robust, robust.mean()))
-            table.add_row(f"{row.norm} {radius(row.eps)}", *cells)
-        yield table
+        lines = [["clean", *(f"{100 * share:.0f}" for share in (*clean, clean.mean()))]]
+        for _, threat, score, _ in findings:
+            robust = per_class(first["label"], score.outcomes["robust"])[2]
+            lines.append([threat.plain, *(_marked(f"{100 * s:.0f}", score.row) for s in (*robust, robust.mean()))])
+        heads = [names[label][:10] if label < len(names) else str(label) for label in classes]
+        yield from _matrix("Accuracy by class in %, clean and in the worst case", ["", *heads, "mean"], lines)
 
 
-def _transfer_table(matrix: Matrix) -> Table:
-    corner, title = "source \\ target", matrix.title.replace(", ε =", "")  # A console may be ASCII.
-    table = _table(f"Fooling rate in %: {title}", [corner, *matrix.targets.values()], [corner])
+def _transfer(matrix: Matrix) -> Iterator[RenderableType]:
+    lines = []
     for source, name in matrix.sources.items():
         cells = (matrix.cells.get((source, target)) for target in matrix.targets)
-        table.add_row(name, *(_percent(cell.fooling_rate, cell.trusted) if cell else "" for cell in cells))
+        lines.append([name, *(_percent(cell.fooling_rate, cell) if cell else "" for cell in cells)])
+    title = f"Fooling rate in %: {matrix.attack}, {matrix.threat.plain}"
+    return _matrix(title, ["source \\ target", *matrix.targets.values()], lines)
+
+
+def _table(title: str, lines: Sequence[Line]) -> Iterator[RenderableType]:
+    """Without its empty columns. A model and a threat are named once, where they change."""
+    heads = [head for head in (lines[0] if lines else ()) if any(line[head] for line in lines)]
+    cells = []
+    for above, line in zip([{}, *lines], lines, strict=False):
+        same = {"model": line["model"] == above.get("model")}
+        same["threat"] = same["model"] and line["threat"] == above["threat"]
+        cells.append(["" if same.get(head) else line[head] for head in heads])
+    if lines:
+        yield "\n" + title
+        yield _grid(heads, cells)
+
+
+def _matrix(title: str, heads: Sequence[str], lines: Sequence[Sequence[str]]) -> Iterator[RenderableType]:
+    """In as many parts as it takes to fit."""
+    yield "\n" + one_line(title)
+    widths = [min(20, max(map(len, column))) + 2 for column in zip(heads, *lines, strict=True)]
+    parts = [[0]]
+    for i in range(1, len(heads)):
+        if sum(widths[j] for j in parts[-1]) + widths[i] > WIDTH:
+            parts.append([0])
+        parts[-1].append(i)
+    for part in parts:
+        yield _grid([heads[i] for i in part], [[line[i] for i in part] for line in lines])
+
+
+def _grid(heads: Sequence[str], lines: Sequence[Sequence[str]]) -> Table:
+    """Names wrap to make room, and figures never do."""
+    table = Table(box=_RULE, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for head, *cells in zip(heads, *lines, strict=True):
+        if head in _NAMES:
+            table.add_column(head, overflow="fold")
+        else:
+            table.add_column(one_line(head), justify="right", overflow="fold", width=max(*map(len, cells), min(20, len(head))))
+    for line in lines:
+        table.add_row(*map(one_line, line))
     return table
 
 
-def _notes(rows: Sequence[Row]) -> Iterator[str]:
-    flags = sorted({flag for row in rows for flag in row.flags.split()})
-    yield from (f"{flag}: {MEANINGS.get(flag, '')}" for flag in flags)
-    if not flags:
-        yield "The diagnostics found no sign of a false result."
-    if not all(row.trusted for row in rows):
-        yield "A figure marked (?) is untrusted: for the reason found, the true accuracy may be far lower."
-    if any(row.labels == "predicted" for row in rows):
-        yield "The images have no labels: accuracy means agreement with the model's own clean predictions."
-    if any(row.subset == "correct" for row in rows):
-        yield "Only correctly classified images were drawn, so these are not accuracies on the test set."
-    if any(map(_shows_success, rows)):
-        yield "success: the share of correctly classified images on which the attack met its goal; 8-bit: once saved."
-
-
-def _table(title: str, columns: Sequence[str], left: Sequence[str]) -> Table:
-    table = Table(title=title, title_justify="left", box=box.HORIZONTALS, padding=(0, 1, 0, 0), min_width=len(title))
-    for column in columns:
-        table.add_column(column, justify="left" if column in left else "right")
+def _aligned(lines: Sequence[Sequence[str]]) -> Table:
+    """A name, any figures, and words that wrap."""
+    table = Table.grid(padding=(0, 2, 0, 0))
+    table.add_column(overflow="fold", width=min(34, max(len(line[0]) for line in lines)))
+    for _ in lines[0][1:-1]:
+        table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for line in lines:
+        table.add_row(*map(one_line, line))
     return table
 
 
-def _shows_success(row: Row) -> bool:
-    return "targets=" in row.threat or row.saved_success_rate is not None or row.strict_success_rate is not None
+def _percent(fraction: float | None, row: Row | TransferRow) -> str:
+    return "" if fraction is None else _marked(percent(fraction, row.n), row)
 
 
-def _percent(fraction: float | None, trusted: bool = True) -> str:
-    return "" if fraction is None else _marked(f"{100 * fraction:.2f}", trusted)
-
-
-def _size(value: float | None, trusted: bool = True) -> str:
-    return "" if value is None else _marked(f"{value:.3g}", trusted)
-
-
-def _marked(figure: str, trusted: bool) -> str:
-    return figure if trusted else f"({figure}?)"
+def _marked(figure: str, row: Row | TransferRow) -> str:
+    return figure if row.trusted else f"({figure}?)"

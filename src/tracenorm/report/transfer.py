@@ -4,28 +4,35 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tracenorm.report.study import grouped
-from tracenorm.report.wording import short_paths, threat_at
+from tracenorm.report.names import short_paths
+from tracenorm.report.study import Checkpoint, grouped
+from tracenorm.report.wording import Threat
 from tracenorm.results import TransferRow
 
 
 class Matrix(NamedTuple):
-    title: str
+    attack: str
+    threat: Threat
     sources: dict[str, str]  # checkpoints and their short names
     targets: dict[str, str]
     cells: dict[tuple[str, str], TransferRow]
 
+    @property
+    def title(self) -> str:
+        return f"{self.attack}, {self.threat.label}"
 
-def matrices(rows: Sequence[TransferRow]) -> Iterator[Matrix]:
+
+def matrices(rows: Sequence[TransferRow], checkpoints: Sequence[Checkpoint] = ()) -> Iterator[Matrix]:
     """One for each attack and radius, and another wherever a sweep measured the same pair again."""
     names = short_paths(path for row in rows for path in (row.source, row.target))
-    seen: Counter[tuple[str, str, str]] = Counter()
+    names |= {checkpoint.clean.checkpoint: checkpoint.name for checkpoint in checkpoints}
+    seen: Counter[tuple[object, ...]] = Counter()
 
-    def title(row: TransferRow) -> str:
-        text = f"{row.attack}, {threat_at(row.norm, row.eps)}"
-        seen[place := (text, row.source, row.target)] += 1
-        return f"{text} #{seen[place]}" if seen[place] > 1 else text
+    def panel(row: TransferRow) -> tuple[str, Threat]:
+        threat = Threat(row.norm, row.eps)
+        seen[place := (row.attack, threat, row.source, row.target)] += 1
+        return f"{row.attack} #{seen[place]}" if seen[place] > 1 else row.attack, threat
 
-    for text, cells in grouped(rows, title).items():
+    for (attack, threat), cells in grouped(rows, panel).items():
         sources, targets = {c.source: names[c.source] for c in cells}, {c.target: names[c.target] for c in cells}
-        yield Matrix(text, sources, targets, {(cell.source, cell.target): cell for cell in cells})
+        yield Matrix(attack, threat, sources, targets, {(cell.source, cell.target): cell for cell in cells})
