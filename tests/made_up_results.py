@@ -15,11 +15,15 @@ def examples(shape=(3, 8, 8), names=("cat", "dog"), count=3):
 
 
 def row(folder, checkpoint, attack, robust, *, n=100, clean=None, names=("cat", "dog"), options=None, **fields):
-    """The first `clean` images are correct, and the first `robust` (or those that it lists) stay so."""
+    """The first `clean` images are correct, and the first `robust` (or those that it lists) stay so.
+
+    The distances of the others fall evenly from `scale` at the first image to 0 after the last.
+    """
     index = np.arange(n)
     kept = index < robust if isinstance(robust, int) else np.isin(index, robust)
     outcomes = {"index": index, "label": index % len(names), "clean_correct": index < (n if clean is None else clean)}
-    outcomes |= {"robust": kept, "success": ~kept, "distance": np.where(kept, np.inf, (n - index) / n)}
+    distance = np.where(kept, np.inf, fields.pop("scale", 1) * (n - index) / n)
+    outcomes |= {"robust": kept, "success": ~kept, "distance": distance}
     sizes = {"l2": 1.25, "nuclear": 0.75, "linf": 0.5, "rank": 2, "pixels": 300, "passes": 1, "score": 0}
     outcomes |= {name: np.full(n, size) for name, size in sizes.items()}
     path = Path(folder, "outcomes", f"{len(list(Path(folder).glob('outcomes/*')))}.npz")
@@ -29,7 +33,7 @@ def row(folder, checkpoint, attack, robust, *, n=100, clean=None, names=("cat", 
     fields = defaults | fields
     figures = summarise(outcomes, norms=fields.pop("norms", False), minimal=fields["eps"] is None)
     settings = json.dumps(options or {})
-    return Row(checkpoint=checkpoint, attack=attack, outcomes=str(path), settings=settings, **figures, **fields)
+    return Row(checkpoint=checkpoint, attack=attack, outcomes=str(path), settings=settings, **figures | fields)
 
 
 def transfer(source, target, correct, trusted=True, attack="pgd"):

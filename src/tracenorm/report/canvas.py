@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from io import BytesIO
+from itertools import accumulate
 from math import ceil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 WARNING_COLOUR = "#b3261e"
-COLOURS = "#0072b2 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #6a3d9a #666666 #8c564b #9aa800".split()
+COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#666666", "#8c564b", "#9aa800"]
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a name with two dollar signs is not a formula
     "font.size": 9,
@@ -80,11 +81,15 @@ def legend(figure: Figure, handles: Sequence[Any], labels: Sequence[str]) -> Non
     # Matplotlib 3.9 leaves out a label that starts with an underscore.
     texts = [f" {one_line(label, 60)}" for label in labels]
     spacing = {"handlelength": 2.6, "handletextpad": 0.2, "columnspacing": 1, "borderaxespad": 0.1}
-    figure.legend(handles, texts, loc="lower center", frameon=False, ncols=_legend_columns(labels), fontsize=8.5, **spacing)
+    figure.legend(
+        handles, texts, loc="lower center", frameon=False, ncols=_legend_columns(labels), fontsize=8.5, **spacing
+    )
 
 
 def _legend_columns(labels: Sequence[str]) -> int:
-    return max(1, int(4.6 / (0.5 + 0.072 * max(map(len, labels), default=0))))
+    """As many as fit, should each hold one of the longest labels."""
+    widths = accumulate(0.5 + 0.072 * size for size in sorted(map(len, labels), reverse=True))
+    return max(1, sum(width <= 4.6 for width in widths))
 
 
 def place(figure: Figure, left: float, bottom: float, width: float, height: float) -> Any:

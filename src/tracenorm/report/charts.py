@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # Curves often coincide, at 0% above all. Each later one has gaps and a hollow mark through which the earlier ones show.
-_DASHES = ("-", (0, (4, 2.5)), (0, (2, 2.5)), (0, (6, 2, 1.5, 2)), (2, (2.5, 4.5)))
+_DASHES = ("-", (0, (4, 2.5)), (0, (6, 2, 1.5, 2)), (3, (3, 4.5)), (0, (9, 3)))
 _MARKERS = "os^Dv<>phP"
 
 
@@ -61,7 +61,9 @@ def radius_charts(summary: Summary) -> Iterator[Drawing]:
         charts.append((threat, "", curves))
     for threat in threats:
         for checkpoint in summary.checkpoints:
-            own = [(setting, score) for setting, score in checkpoint.scores.items() if setting.threat.name == threat.name]
+            own = [
+                (setting, score) for setting, score in checkpoint.scores.items() if setting.threat.name == threat.name
+            ]
             attacks = grouped(own, lambda item: item[0].name)
             if len(attacks) == 2:  # The worst case over one attack only repeats it.
                 attacks.pop(WORST_CASE, None)
@@ -81,7 +83,9 @@ def step_charts(summary: Summary) -> Iterator[Drawing]:
         for setting, points in grouped(counted, lambda item: item[0]._replace(steps=None)).items():
             if len(points) > 1:
                 label = f"{checkpoint.name}: {setting.name}" if len(summary.checkpoints) > 1 else setting.name
-                found.append((setting.threat, Curve(label, [s.steps or 0 for s, _ in points], [score for _, score in points])))
+                found.append(
+                    (setting.threat, Curve(label, [s.steps or 0 for s, _ in points], [score for _, score in points]))
+                )
     for threat, members in grouped(found, lambda item: item[0]).items():
         for part in _in_parts([curve for _, curve in members]):
             yield Drawing(f"{summary.data}, {threat.label}", partial(_paint_steps, part), _sources(part))
@@ -122,7 +126,12 @@ def _paint_curves(curves: Sequence[Curve], figure: Figure, from_clean: bool) -> 
         band = {"color": colour, "alpha": min(0.14, 0.4 / len(curves)), "linewidth": 0}
         if curve.x:
             x, trusted, (y, low, high) = _points(curve, from_clean)
-            marks = {"marker": _MARKERS[i], "markersize": 6.5 - 0.3 * i, "fillstyle": "none", "markevery": list(trusted)}
+            marks = {
+                "marker": _MARKERS[i],
+                "markersize": 6.5 - 0.3 * i,
+                "fillstyle": "none",
+                "markevery": list(trusted),
+            }
             handles += axes.plot(x, y, clip_on=False, **marks, **line)
             axes.plot(x[~trusted], y[~trusted], "x", color=colour, clip_on=False)
             axes.fill_between(x, low, high, where=trusted, **band)
@@ -183,7 +192,9 @@ def _paint_bars(checkpoints: Sequence[Checkpoint], threats: Sequence[Threat], fi
             if trusted:
                 axes.plot([x, x], [low, high], color="#222222", linewidth=0.8)
             if not trusted or len(bars) * len(checkpoints) <= 20:
-                axes.text(x, (high if trusted else y) + 1, f"{y:.0f}" if trusted else "?", ha="center", va="bottom", size=7)
+                axes.text(
+                    x, (high if trusted else y) + 1, f"{y:.0f}" if trusted else "?", ha="center", va="bottom", size=7
+                )
     axes.set(ylim=(0, 108), xticks=range(len(threats) + 1))
     texts = [formula(text) for text in ("clean", *(f"{one_line(t.symbol, 14)}\n{t.extent}" for t in threats))]
     axes.set_xticklabels(texts, parse_math=True)

@@ -130,7 +130,12 @@ def _distances(summary: Summary, a: Checkpoint, b: Checkpoint) -> Iterator[Table
     lines = []
     for setting in (setting for setting in a.scores if setting in b.scores and setting.threat.eps is None):
         first, second = a.scores[setting], b.scores[setting]
-        line = [Cell(setting.threat.symbol), Cell(setting.name), score_cell(summary, first), score_cell(summary, second)]
+        line = [
+            Cell(setting.threat.symbol),
+            Cell(setting.name),
+            score_cell(summary, first),
+            score_cell(summary, second),
+        ]
         if first.row.trusted and second.row.trusted:
             *counts, p = paired_test(first.row, second.row)
             lines.append([*line, *(Cell(f"{count:,}") for count in counts), _p_cell(p)])

@@ -16,7 +16,7 @@ def model_names(models: Sequence[Row]) -> list[str]:
 
     def kind(row: Row) -> str:
         if not row.defense:  # Foreign weights have only their file to go by.
-            return paths[row.checkpoint]
+            return str(PurePath(*PurePath(paths[row.checkpoint]).parts[-2:]))
         return row.defense if one_network else row.model if one_defense else f"{row.model} {row.defense}".strip()
 
     kinds = [row.name or kind(row) for row in models]

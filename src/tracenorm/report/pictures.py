@@ -94,7 +94,9 @@ def _paint_tiles(figure: Figure, levels: Mapping[str, Sequence[Tile]], room: int
     pitch, margin = 5.1 / room, 0.3 if any(levels) else 0.0
     across = pitch - 0.05
     up = across * min(2, max(0.5, height / width))
-    figure.set_size_inches(margin + 0.05 + pitch * max(len(first), room), len(levels) * (up + 0.24) + (0.5 if title else 0.2))
+    figure.set_size_inches(
+        margin + 0.05 + pitch * max(len(first), room), len(levels) * (up + 0.24) + (0.5 if title else 0.2)
+    )
     figure.suptitle(one_line(title, 76), y=1 - 0.1 / figure.get_figheight(), fontsize=9)
     axes = place(figure, 0, 0, *figure.get_size_inches())
     axes.set_axis_off()

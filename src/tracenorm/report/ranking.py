@@ -25,7 +25,9 @@ def rank(scores: Mapping[Checkpoint, Score]) -> Ranking:
 
     An attack only ever overstates robustness, so an untrusted figure can lose to another but cannot win.
     """
-    first, *others = sorted(scores, key=lambda each: (robustness(scores[each].row), scores[each].row.trusted), reverse=True)
+    first, *others = sorted(
+        scores, key=lambda each: (robustness(scores[each].row), scores[each].row.trusted), reverse=True
+    )
     best = scores[first]
     if robustness(best.row) <= 0:
         return Ranking("No model withstands it on any image.")

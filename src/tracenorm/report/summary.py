@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import inf
 from typing import NamedTuple
 
 from tracenorm.report.ranking import Ranking, rank
@@ -39,6 +38,12 @@ class Summary:
     def title(self) -> str:
         sizes = sorted({checkpoint.clean.n for checkpoint in self.checkpoints})
         return f"{self.data}, {' to '.join(dict.fromkeys(f'{n:,}' for n in (sizes[0], sizes[-1])))} images"
+
+    @property
+    def subject(self) -> str:
+        if all(threat.eps is None for threat in self.threats):
+            return "clean accuracy (%) and median distance to an adversarial example"
+        return "clean and worst-case accuracy (%)"
 
     @property
     def rows(self) -> list[Row]:
@@ -81,8 +86,8 @@ class Summary:
 
     def word(self, checkpoint: Checkpoint | None = None) -> str:
         """The trust of the weakest finding, of one model or of all."""
-        findings = self.of(checkpoint).values() if checkpoint else self.findings
-        return min((finding.trust.word for finding in findings), key=WORST_FIRST.index)
+        words = {finding.trust.word for finding in (self.of(checkpoint).values() if checkpoint else self.findings)}
+        return "partly " * (len(words) > 1) + min(words, key=WORST_FIRST.index)
 
     @property
     def verdict(self) -> str:
@@ -127,10 +132,8 @@ class Summary:
         if row.median_distance is None:  # No image was classified correctly.
             return "0", ""
         in_levels = self.in_levels(Threat(row.threat or row.norm, None))
-        median, low, high = (
-            length(value, in_levels) for value in (row.median_distance, row.median_low or 0, row.median_high or inf)
-        )
-        return median, f"[{low}, {high}]"
+        ends = [length(end, in_levels) for end in (row.median_low, row.median_high) if end is not None]
+        return length(row.median_distance, in_levels), f"[{', '.join(ends)}]" if ends else ""  # Format 1 has none.
 
 
 def summaries(checkpoints: Sequence[Checkpoint]) -> list[Summary]:

@@ -73,7 +73,10 @@ class Table:
         lines = [
             list(map(_markdown, heads)),
             [":--"] * len(self.labels) + ["--:"] * len(self.columns),
-            *([f"{_join(cell, _markdown, '**%s**', '%s')} {cell.interval}".rstrip() for cell in line] for line in self.lines),
+            *(
+                [f"{_join(cell, _markdown, '**%s**', '%s')} {cell.interval}".rstrip() for cell in line]
+                for line in self.lines
+            ),
         ]
         body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
         return f"### {_markdown(self.title)}\n\n{body}\n\n{_markdown(self.note)}".rstrip() + "\n"

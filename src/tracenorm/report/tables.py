@@ -38,7 +38,7 @@ def summary_table(summary: Summary, threats: Sequence[Threat]) -> Table:
         lines.append(line)
     columns = [CLEAN, *((t.symbol, "median distance" if t.eps is None else t.extent) for t in threats)]
     note = "Bold is the most robust beyond chance." if any(cell.strong for line in lines for cell in line) else ""
-    title = f"Clean and worst-case accuracy (%), {summary.title}"
+    title = f"{summary.title}: {summary.subject}"
     return Table(title, ["Model"], columns, lines, summary.rows, " ".join([*summary.notes, note]).strip())
 
 
@@ -96,11 +96,16 @@ def chosen_tables(summaries: Sequence[Summary], columns: Sequence[str]) -> Itera
         matches = ([None] if column == "clean" else [s for s in own if _is_named(s, column)] for column in columns)
         if settings := list(dict.fromkeys(setting for match in matches for setting in match)):
             lines = [
-                [Cell(each.name), *(score_cell(summary, each.scores.get(s)) if s else clean_cell(each) for s in settings)]
+                [
+                    Cell(each.name),
+                    *(score_cell(summary, each.scores.get(s)) if s else clean_cell(each) for s in settings),
+                ]
                 for each in summary.checkpoints
             ]
             heads = [_head(setting) if setting else CLEAN for setting in settings]
-            yield Table(f"Accuracy (%), {summary.title}", ["Model"], heads, lines, summary.rows, " ".join(summary.notes))
+            yield Table(
+                f"Accuracy (%), {summary.title}", ["Model"], heads, lines, summary.rows, " ".join(summary.notes)
+            )
 
 
 def _words(setting: Setting) -> list[str]:

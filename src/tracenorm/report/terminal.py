@@ -1,6 +1,6 @@
 """Results as ASCII text, 100 columns wide: the answer, then the tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from io import StringIO
 
 from rich import box
@@ -12,7 +12,7 @@ from tracenorm.report.study import Checkpoint, arrange
 from tracenorm.report.summary import Summary, summaries
 from tracenorm.report.transfer import Matrix, matrices
 from tracenorm.report.trust import OUTDATED, TRUSTED, WHY_OUTDATED, meaning
-from tracenorm.report.wording import length, one_line, percent, points, wilson
+from tracenorm.report.wording import Threat, length, one_line, percent, points, wilson
 from tracenorm.results import Row, TransferRow, per_class
 from tracenorm.results.outcomes import load_class_names
 
@@ -22,14 +22,14 @@ _RULE = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
 _NAMES = ("", "model", "threat", "attack", "found", "source \\ target")
 _KEY = {
     "Auto gain": "about how many points Auto would take off this row.",
-    "audit": "of the close survivors that Auto searched at length last, how many fell; few mean a settled figure.",
+    "audit": "how many of the closest survivors fell to a long search. The fewer, the more settled.",
     "balanced": "the mean of the accuracies on the classes.",
     "success": "the share of correctly classified images on which the attack met its goal.",
     "8-bit": "the same, once the images are saved.",
     "median": "the distance to the nearest adversarial example, over the correctly classified images.",
 }
 
-Line = Mapping[str, str]
+Line = dict[str, str]
 
 
 def as_text(rows: Sequence[Row], transfer: Sequence[TransferRow] = ()) -> str:
@@ -47,15 +47,19 @@ def as_text(rows: Sequence[Row], transfer: Sequence[TransferRow] = ()) -> str:
 
 
 def _answer(summary: Summary) -> Iterator[RenderableType]:
-    yield "\n" + one_line(f"{summary.title}: worst-case accuracy in %, with its 95% interval")
+    yield "\n" + one_line(f"{summary.title}: {summary.subject}, with 95% intervals")
     yield from summary.notes
     if summary.rankings:
-        yield ""
-        yield _aligned([(threat.plain, ranking.sentence) for threat, ranking in summary.rankings.items()])
+        yield "\nWhich model is the most robust?"
+        yield Padding.indent(_aligned([(_headline(t), ranking.sentence) for t, ranking in summary.rankings.items()]), 2)
+    yield "\n" + summary.verdict
     for checkpoint in summary.checkpoints:
         yield "\n" + one_line(checkpoint.name)
         yield Padding.indent(_aligned(list(_findings(summary, checkpoint))), 2)
-    yield "\n" + summary.verdict
+
+
+def _headline(threat: Threat) -> str:
+    return f"{threat.name}, median distance" if threat.eps is None else threat.plain
 
 
 def _findings(summary: Summary, checkpoint: Checkpoint) -> Iterator[tuple[str, str, str]]:
@@ -71,27 +75,31 @@ def _findings(summary: Summary, checkpoint: Checkpoint) -> Iterator[tuple[str, s
     said: Sequence[str] = ()
     for threat, (_, _, score, (word, reasons)) in summary.of(checkpoint).items():
         figure, interval = summary.measure(score.row)
-        verdict = word if word == TRUSTED else f"{word.upper()}. {'As above.' if reasons == said else ' '.join(reasons)}"
+        verdict = (
+            word if word == TRUSTED else f"{word.upper()}. {'As above.' if reasons == said else ' '.join(reasons)}"
+        )
         said = reasons
         if word == TRUSTED and score.row.auto_gain:
             verdict += f", though Auto would take off about {points(score.row.auto_gain)} points"
-        name = threat.plain if threat.eps is not None else f"{threat.name}, median distance"
-        yield name, shown(_marked(figure, score.row), interval if score.row.trusted else ""), verdict
+        yield _headline(threat), shown(_marked(figure, score.row), interval if score.row.trusted else ""), verdict
 
 
 def _details(summary: Summary) -> Iterator[RenderableType]:
-    entries = [(c, setting, score.row) for c in summary.checkpoints for setting, score in c.attacks.items()]
-    several = len(summary.checkpoints) > 1
-    names = [
-        {"model": checkpoint.name if several else "", "threat": setting.threat.plain, "attack": setting.name}
-        for checkpoint, setting, _ in entries
-    ]
-    strengths = [_strength(row) for *_, row in entries]
-    sizes = [_sizes(summary, row) for *_, row in entries]
-    for title, lines in (("Accuracy by attack in %", strengths), ("Successes in % and mean norms", sizes)):
-        yield from _table(title, [name | line for name, line in zip(names, lines, strict=True) if any(line.values())])
+    models, used = summary.checkpoints, set()
+    # Long names would crowd out the figures, so such models get a table each.
+    apart = len(models) > 1 and max(len(checkpoint.name) for checkpoint in models) > 16
+    for title, figures in (("Accuracy by attack in %", _strength), ("Successes in %, and distances", _sizes)):
+        for part in [[checkpoint] for checkpoint in models] if apart else [models]:
+            lines = [
+                {"model": checkpoint.name if len(part) > 1 else "", "threat": s.threat.plain, "attack": s.name} | line
+                for checkpoint in part
+                for s, score in checkpoint.attacks.items()
+                if any((line := figures(summary, score.row)).values())
+            ]
+            used |= {head for line in lines for head, cell in line.items() if cell}
+            yield from _table(f"{title}: {one_line(part[0].name)}" if apart else title, lines) if lines else ()
     yield from _classes(summary)
-    notes = [f"{head}: {text}" for head, text in _KEY.items() if any(line.get(head) for line in strengths + sizes)]
+    notes = [f"{head}: {text}" for head, text in _KEY.items() if head in used]
     notes += [f"{flag}: {meaning(flag)}" for flag in sorted({f for row in summary.rows for f in row.flags.split()})]
     if any(row.outdated for row in summary.rows):
         notes.append(f"{OUTDATED}: {WHY_OUTDATED}")
@@ -100,7 +108,7 @@ def _details(summary: Summary) -> Iterator[RenderableType]:
     yield from ("", *map(one_line, notes)) if notes else ()
 
 
-def _strength(row: Row) -> Line:
+def _strength(summary: Summary, row: Row) -> Line:
     # The mean over classes says something new only where their sizes differ much.
     unbalanced = abs((row.balanced_robust_accuracy or 0) - row.robust_accuracy) > 0.05
     shifted = "blindspot" in row.norm
@@ -120,7 +128,7 @@ def _sizes(summary: Summary, row: Row) -> Line:
     rates = {"success": row.success_rate, "8-bit": row.saved_success_rate, "strict": row.strict_success_rate}
     # Otherwise the success rate is only the accuracy over again.
     telling = "targets=" in row.threat or rates["8-bit"] is not None or rates["strict"] is not None
-    means = {"L2": row.mean_l2, "nuclear": row.mean_nuclear}
+    means = {"mean L2": row.mean_l2, "mean nuclear": row.mean_nuclear}
     return (
         {head: _percent(rate, row) if telling else "" for head, rate in rates.items()}
         | {"median": _marked(summary.measure(row)[0], row) if row.eps is None else ""}
@@ -155,15 +163,14 @@ def _transfer(matrix: Matrix) -> Iterator[RenderableType]:
 
 def _table(title: str, lines: Sequence[Line]) -> Iterator[RenderableType]:
     """Without its empty columns. A model and a threat are named once, where they change."""
-    heads = [head for head in (lines[0] if lines else ()) if any(line[head] for line in lines)]
+    heads = [head for head in lines[0] if any(line[head] for line in lines)]
     cells = []
     for above, line in zip([{}, *lines], lines, strict=False):
         same = {"model": line["model"] == above.get("model")}
         same["threat"] = same["model"] and line["threat"] == above["threat"]
         cells.append(["" if same.get(head) else line[head] for head in heads])
-    if lines:
-        yield "\n" + title
-        yield _grid(heads, cells)
+    yield "\n" + title
+    yield _grid(heads, cells)
 
 
 def _matrix(title: str, heads: Sequence[str], lines: Sequence[Sequence[str]]) -> Iterator[RenderableType]:
@@ -186,7 +193,9 @@ def _grid(heads: Sequence[str], lines: Sequence[Sequence[str]]) -> Table:
         if head in _NAMES:
             table.add_column(head, overflow="fold")
         else:
-            table.add_column(one_line(head), justify="right", overflow="fold", width=max(*map(len, cells), min(20, len(head))))
+            table.add_column(
+                one_line(head), justify="right", overflow="fold", width=max(*map(len, cells), min(20, len(head)))
+            )
     for line in lines:
         table.add_row(*map(one_line, line))
     return table
