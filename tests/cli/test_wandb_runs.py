@@ -108,8 +108,16 @@ def test_an_attack_run_holds_its_own_table_chart_and_images(swept):
         assert [(line["attack"], line["eps"], line["robust_accuracy"]) for line in sent] == [
             (name, row.eps, row.robust_accuracy) for row in rows
         ]
+        summary = json.loads((run.files / logged["summary.path"]).read_text())
+        assert [line[summary["columns"].index("worst_case")] for line in summary["data"]] == [
+            row.robust_accuracy for row in sorted(rows, key=lambda row: row.eps)
+        ]
+        assert "worst-case accuracy" in (run.files / logged["answer.path"]).read_text(encoding="utf-8")
         chart = json.loads((run.files / logged[f"radius/{rows[0].norm}_table.path"]).read_text())
-        assert [(x, y) for x, _, y in chart["data"]] == sorted((row.eps, row.robust_accuracy) for row in rows)
+        assert [(x, y) for x, _, y in chart["data"]] == [
+            (0, rows[0].clean_accuracy),
+            *sorted((row.eps, row.robust_accuracy) for row in rows),
+        ]
         assert [(run.files / file).read_bytes()[1:4] for file in logged["examples.filenames"]] == [b"PNG"] * 2
         assert not any("train/loss" in point for point in run.history)
 
@@ -126,7 +134,7 @@ def test_every_key_of_the_dashboard_is_logged(swept):
     }
     view = dashboard.workspace("team", "project")
     used = {key for section in view.sections for panel in section.panels for key in keys[type(panel).__name__](panel)}
-    assert len(used) == 11
+    assert len(used) == 13
     assert used <= logged
     assert "radius/nuclear_table" in view._to_model().model_dump_json()  # as it would be sent
 

@@ -67,8 +67,8 @@ def test_the_default_suite_finds_the_closed_form_accuracy(attack, capsys):
     assert {row.clean_accuracy for row in rows} == {(DISTANCES > 0).mean()}
     assert load_outcomes(rows[-1].outcomes)["robust"].tolist() == (DISTANCES > 0.01).tolist()
     assert "checkpoint=a.pt" in rows[0].command and f"torch {torch.__version__[:4]}" in rows[0].versions
-    last = [line for line in capsys.readouterr().out.splitlines() if "worst case " in line][-1]
-    assert f" {100 * (DISTANCES > 0.01).mean():.2f} " in last
+    answer = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("  linf 0.01 "))
+    assert f" {100 * (DISTANCES > 0.01).mean():.1f} " in answer
     assert not Path("out/progress").exists()
 
 
@@ -105,7 +105,7 @@ def test_a_sweep_tells_its_rows_apart_and_has_one_worst_case(attack, capsys):
     capsys.readouterr()
     print_results(Path("sweep"))
     table = capsys.readouterr().out
-    assert "schedule=paper" in table and "schedule=harmonic" in table and table.count("\n worst case") == 1
+    assert "schedule=paper" in table and "schedule=harmonic" in table and table.count("\n  nuclear ") == 1
 
 
 def test_subsets(attack):
@@ -140,7 +140,7 @@ def test_without_labels_the_predictions_stand_in(attack, capsys):
 def test_an_untrusted_figure_is_never_printed_plain(attack, capsys):
     (row,) = attack(f"{OWN} +model.args.blocked=true attack=pgd attack.eps=0.01")
     assert not row.trusted and "zero_gradients" in row.flags
-    lines = [line for line in capsys.readouterr().out.splitlines() if " linf " in line]
+    lines = [line for line in capsys.readouterr().out.splitlines() if "linf 0.01 " in line]
     assert len(lines) == 3 and all("?)" in line for line in lines)
 
 

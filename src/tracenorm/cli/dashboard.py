@@ -25,9 +25,10 @@ def workspace(entity: str, project: str) -> Any:
         )
 
     sections = {
+        "Answer": [panels.MediaBrowser(media_keys=["answer"]), panels.WeavePanelSummaryTable(table_name="summary")],
         "Results": [
             panels.WeavePanelSummaryTable(table_name="results"),
-            panels.BarPlot(title="Clean and lowest robust accuracy", metrics=["clean_accuracy", "robust_accuracy"]),
+            panels.BarPlot(title="Clean and lowest worst-case accuracy", metrics=["clean_accuracy", "robust_accuracy"]),
         ],
         "Accuracy against radius": [against_radius(norm) for norm in ("nuclear", "linf", "l2")],
         "Examples": [panels.MediaBrowser(media_keys=["examples"])],

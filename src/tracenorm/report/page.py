@@ -17,7 +17,7 @@ from tracenorm.report.study import arrange, choose, grouped, read_folders
 from tracenorm.report.summary import summaries
 from tracenorm.report.tables import accuracy_tables
 from tracenorm.report.transfer import matrices
-from tracenorm.report.trust import meaning
+from tracenorm.report.trust import found, meaning, trust
 from tracenorm.report.wording import ELL, LINF
 from tracenorm.results import Row
 
@@ -92,8 +92,8 @@ def _page(answers: Sequence[Answer], contents: dict[str, Section]) -> str:
         answers=answers,
         sections=contents,
         flagged=grouped(
-            (entry for entry in entries if entry[2].flags or not entry[2].trusted),
-            lambda entry: (not entry[2].trusted, entry[2].flags, entry[0]),
+            (entry for entry in entries if found(entry[2]) or not entry[2].trusted),
+            lambda entry: (not entry[2].trusted, trust(entry[2]).word, tuple(found(entry[2])), entry[0]),
         ),
         meaning=meaning,
         runs=runs,

@@ -45,7 +45,7 @@ def paint_examples(examples: Examples, figure: Figure, title: str = "", in_level
         colour = WARNING_COLOUR if examples.success[i] else "black"
         adversarial.append(Tile(examples.adversarial[i], name(examples.prediction[i]), colour))
         peak = np.abs(delta).max()
-        size = "" if examples.distance is None else f"‖δ‖ = {length(examples.distance[i], in_levels)}\n"
+        size = "" if examples.distance is None else f"‖δ‖={length(examples.distance[i], in_levels)}\n"
         size = size if examples.distance is None or np.isfinite(examples.distance[i]) else "not found\n"
         differences.append(Tile(0.5 + delta / (2 * peak or 1), f"{size}±{peak:.2g}"))
     _paint_tiles(figure, {"clean": clean, "adversarial": adversarial, "difference": differences}, 6, title)
@@ -101,13 +101,21 @@ def _paint_tiles(figure: Figure, levels: Mapping[str, Sequence[Tile]], room: int
     axes = place(figure, 0, 0, *figure.get_size_inches())
     axes.set_axis_off()
     for level, (name, tiles) in enumerate(reversed(list(levels.items()))):
-        bottom = 0.37 + level * (up + 0.24)
+        bottom = 0.4 + level * (up + 0.24)
         axes.text(0.17, bottom + up / 2, name, rotation=90, ha="center", va="center")
         for i, (image, caption, colour) in enumerate(tiles):
             left = margin + pitch * i
             extent = left, left + across, bottom, bottom + up
             axes.imshow(rgb(image), extent=extent, interpolation="none" if width <= 150 * across else "antialiased")
-            axes.text(left + across / 2, bottom - 0.04, caption, ha="center", va="top", fontsize=8, color=colour)
+            axes.text(
+                left + across / 2,
+                bottom - 0.04,
+                caption,
+                ha="center",
+                va="top",
+                fontsize=7.5 if room > 4 else 10,
+                color=colour,
+            )
     axes.set(xlim=(0, figure.get_figwidth()), ylim=(0, figure.get_figheight()))
 
 

@@ -31,14 +31,15 @@ def rank(scores: Mapping[Checkpoint, Score]) -> Ranking:
     best = scores[first]
     if robustness(best.row) <= 0:
         return Ranking("No model withstands it on any image.")
+    word = trust(best.row).word
     if not best.row.trusted:
-        return Ranking(f"No verdict: {first.name} scores highest, but its figure is untrusted.")
+        return Ranking(f"No verdict: {first.name} scores highest, but its figure is {word}.")
 
     tests = {other: _chance(best, scores[other]) for other in others}
     tied = [other.name for other in others if robustness(scores[other].row) == robustness(best.row)]
     close = [other.name for other in others if not tests[other].beyond]
     evidence = max(tests.values(), key=lambda test: (not test.beyond, test.p or 0)).evidence
-    caveat = "" if (word := trust(best).word) == TRUSTED else f" The figure is {word}."
+    caveat = "" if word == TRUSTED else f" The figure is {word}."
     if len({frozenset(row.attack for row in score.sources) for score in scores.values()}) > 1:
         caveat += " The models met different attacks."
     if tied:

@@ -52,7 +52,7 @@ class Summary:
     @cached_property
     def findings(self) -> list[Finding]:
         return [
-            Finding(checkpoint, threat, score, trust(score))
+            Finding(checkpoint, threat, score, trust(score.row))
             for checkpoint in self.checkpoints
             for threat, score in checkpoint.strongest.items()
         ]
@@ -93,6 +93,8 @@ class Summary:
     def verdict(self) -> str:
         """Whether to believe it all."""
         if self.word() == TRUSTED:
+            if any("few_survivors" in finding.score.row.flags for finding in self.findings):
+                return "Trusted. Where few images stand, the attack was not checked, but it can have missed only those."
             return "Trusted: the checks ran, and found no sign of a false result in these figures."
         words = [finding.trust.word for finding in self.findings]
         counts = [(words.count(word), word) for word in WORST_FIRST[:-1] if word in words]
@@ -104,8 +106,8 @@ class Summary:
 
     @property
     def doubts(self) -> dict[Trust, list[Finding]]:
-        """The findings that are not simply trusted, by their word and reasons, with the gravest first."""
-        doubted = (finding for finding in self.findings if finding.trust.word != TRUSTED)
+        """The findings that need a remark, by their word and reasons, with the gravest first."""
+        doubted = (finding for finding in self.findings if finding.trust.reasons)
         return grouped(sorted(doubted, key=lambda each: WORST_FIRST.index(each.trust.word)), lambda each: each.trust)
 
     @property

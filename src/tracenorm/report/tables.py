@@ -23,8 +23,11 @@ def score_cell(summary: Summary, score: Score | None) -> Cell:
     if score is None:
         return BLANK
     text, interval = summary.measure(score.row)
-    word = trust(score).word
-    cell = figure(text, score.row.trusted, detail="" if word == TRUSTED else f"({word})", interval=interval)
+    word = trust(score.row).word
+    if score.row.trusted:
+        cell = Cell(text, "" if word == TRUSTED else f"({word})", interval)
+    else:
+        cell = figure(text, trusted=False)._replace(text=word)
     return cell._replace(source=None if score.row.attack == WORST_CASE else score.row)
 
 
@@ -65,7 +68,7 @@ def accuracy_tables(summary: Summary) -> Iterator[Table]:
         if same:
             strongest = next((i for i in same if heads[i] == "auto"), same[-1])
             column, head = columns.pop(strongest), heads.pop(strongest)
-            columns[-1], heads[-1] = column, f"{head} = {WORST_CASE}" if len(heads) > 1 else head
+            columns[-1], heads[-1] = column, f"{head} ({WORST_CASE})" if len(heads) > 1 else head
         else:
             columns[-1] = [cell._replace(remark="") for cell in columns[-1]]
         columns[-1] = [cell._replace(strong=len(columns) > 1) for cell in columns[-1]]

@@ -11,7 +11,7 @@ from rich.table import Table
 from tracenorm.report.study import Checkpoint, arrange
 from tracenorm.report.summary import Summary, summaries
 from tracenorm.report.transfer import Matrix, matrices
-from tracenorm.report.trust import OUTDATED, TRUSTED, WHY_OUTDATED, meaning
+from tracenorm.report.trust import TRUSTED, found, meaning
 from tracenorm.report.wording import Threat, length, one_line, percent, points, wilson
 from tracenorm.results import Row, TransferRow, per_class
 from tracenorm.results.outcomes import load_class_names
@@ -75,12 +75,8 @@ def _findings(summary: Summary, checkpoint: Checkpoint) -> Iterator[tuple[str, s
     said: Sequence[str] = ()
     for threat, (_, _, score, (word, reasons)) in summary.of(checkpoint).items():
         figure, interval = summary.measure(score.row)
-        verdict = (
-            word if word == TRUSTED else f"{word.upper()}. {'As above.' if reasons == said else ' '.join(reasons)}"
-        )
-        said = reasons
-        if word == TRUSTED and score.row.auto_gain:
-            verdict += f", though Auto would take off about {points(score.row.auto_gain)} points"
+        why = "As above." if reasons and reasons == said else " ".join(reasons)
+        verdict, said = ". ".join(filter(None, (word if word == TRUSTED else word.upper(), why))), reasons
         yield _headline(threat), shown(_marked(figure, score.row), interval if score.row.trusted else ""), verdict
 
 
@@ -100,9 +96,7 @@ def _details(summary: Summary) -> Iterator[RenderableType]:
             yield from _table(f"{title}: {one_line(part[0].name)}" if apart else title, lines) if lines else ()
     yield from _classes(summary)
     notes = [f"{head}: {text}" for head, text in _KEY.items() if head in used]
-    notes += [f"{flag}: {meaning(flag)}" for flag in sorted({f for row in summary.rows for f in row.flags.split()})]
-    if any(row.outdated for row in summary.rows):
-        notes.append(f"{OUTDATED}: {WHY_OUTDATED}")
+    notes += [f"{flag}: {meaning(flag)}" for flag in sorted({flag for row in summary.rows for flag in found(row)})]
     if not all(row.trusted for row in summary.rows):
         notes.append("A figure marked (?) is untrusted: for the reason found, the true accuracy may be far lower.")
     yield from ("", *map(one_line, notes)) if notes else ()
@@ -120,7 +114,7 @@ def _strength(summary: Summary, row: Row) -> Line:
         "Auto gain": "" if row.auto_gain is None else points(row.auto_gain),
         "audit": f"{row.audit_broken} of {row.audited}" if row.audited else "",
         "time": f"{row.seconds:.1f}s",
-        "found": " ".join([*row.flags.split(), *[OUTDATED] * row.outdated]),
+        "found": " ".join(found(row)),
     }
 
 

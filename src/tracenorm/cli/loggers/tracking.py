@@ -3,23 +3,20 @@
 import logging
 import os
 import shlex
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-import numpy as np
 from hydra.core.utils import env_override
 
 from tracenorm.cli.jobs.record import Record
 from tracenorm.cli.loggers import STEP
 from tracenorm.cli.loggers.curves import read_curves
 from tracenorm.errors import InputError
-from tracenorm.results import Row, load_examples, read_results
+from tracenorm.results import read_results
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +74,9 @@ class Tracker:
         folder = self._folder
         with self._guard():
             if (folder / "results.csv").exists():
-                self._run.log(_panels(read_results(folder)))
+                from tracenorm.cli.loggers.panels import panels  # It imports wandb, which may fail like the rest.
+
+                self._run.log(panels(read_results(folder)))
             if self._options["log_model"] and (folder / "checkpoints").exists():
                 self._run.log_artifact(folder / "checkpoints", name=f"model-{self._run.id}", type="model")
             self._complete = True
@@ -120,42 +119,3 @@ class Tracker:
         except Exception as error:
             self._failed = True
             log.warning("W&B failed (%s). Local results are unaffected; the same command sends them again.", error)
-
-
-def _panels(rows: Sequence[Row]) -> dict[str, Any]:
-    import wandb
-
-    lines = [{key: value for key, value in asdict(row).items() if key != "outcomes"} for row in rows]
-    panels: dict[str, Any] = {
-        "results": wandb.Table(columns=list(lines[0]), data=[list(line.values()) for line in lines]),
-        "examples": [wandb.Image(picture, caption=_caption(row)) for row in rows[:100] for picture in _picture(row)],
-        "clean_accuracy": min(row.clean_accuracy for row in rows),
-    }
-    # A chart cannot show a flag, so a figure that the diagnostics distrust appears in the table alone.
-    trusted = [row for row in rows if row.trusted and row.eps is not None]
-    curves: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
-    for row in sorted(trusted, key=lambda row: row.eps or 0):
-        curves[row.norm][f"{row.attack} on {row.checkpoint}"].append(row)
-    for norm, named in curves.items():
-        panels[f"radius/{norm}"] = wandb.plot.line_series(
-            xs=[[row.eps for row in curve] for curve in named.values()],
-            ys=[[row.robust_accuracy for row in curve] for curve in named.values()],
-            keys=list(named),
-            title=f"Robust accuracy, {norm}",
-            xname="radius",
-        )
-    if trusted:
-        panels["robust_accuracy"] = min(row.robust_accuracy for row in trusted)
-    return panels
-
-
-def _caption(row: Row) -> str:
-    return f"{row.attack}, eps {row.eps}, {row.checkpoint}: clean above, adversarial below"
-
-
-def _picture(row: Row) -> Iterator[np.ndarray]:
-    examples = load_examples(row.outcomes)
-    if len(examples.clean):
-        grid = np.block([list(examples.clean), list(examples.adversarial)])  # (C, 2 H, K W)
-        pixels = np.rint(255 * (grid if len(grid) == 3 else grid.mean(0, keepdims=True))).astype(np.uint8)
-        yield pixels.transpose(1, 2, 0)
