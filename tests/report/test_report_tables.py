@@ -126,7 +126,8 @@ def test_an_untrusted_figure_is_never_a_plain_number(tmp_path):
     paired = cells(*paired_tables([summary]))[1]
     assert (paired["A"], paired["p"]) == ("untrusted (74.0)", "untrusted")
     table = transfer_table(*matrices([transfer("a", "b", 74, trusted=False)]), rows)
-    assert "untrusted (74.0)" in table.markdown() and r"untrusted {\scriptsize (74.0)}" in table.latex()
+    assert "untrusted (74.0)" in table.markdown()
+    assert "a & (74.0) \\\\[-0.6ex]\n{\\scriptsize } & {\\scriptsize untrusted}" in table.without_intervals().latex()
 
 
 def test_classes_and_norms(tmp_path):

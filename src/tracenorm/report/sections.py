@@ -64,8 +64,9 @@ def sections(
         return [item for summary in summaries for item in make(summary)]
 
     heat_maps = [Drawing(panel.title, partial(paint_transfer, [panel])) for panel in transfer]
+    bars = [bar_chart(s) for s in summaries if any(threat.eps is not None for threat in s.headline_threats)]
     return {
-        "summary": Section([summary_table(s, s.threats) for s in summaries], list(map(bar_chart, summaries))),
+        "summary": Section([summary_table(s, s.threats) for s in summaries], bars),
         "columns": Section(list(chosen_tables(summaries, columns))),
         "accuracy": Section(every(accuracy_tables)),
         "radius": Section(drawings=[curve for each in answers for curve in each.curves]),

@@ -92,11 +92,17 @@ class Table:
             lines.append(" ".join(rf"\cmidrule(lr){{{start + 1}-{end}}}" for start, end in ruled))
         lines += [_tabular_line(map(_latex, (*self.labels, *(head for _, head in self.columns)))), r"\midrule"]
         for line in self.lines:
-            lines.append(_tabular_line(_join(cell, _latex, r"\textbf{%s}", r"{\scriptsize %s}") for cell in line))
-            if any(cell.interval for cell in line):
+            cells = list(map(_narrow, line))
+            lines.append(_tabular_line(_join(cell, _latex, r"\textbf{%s}", r"{\scriptsize %s}") for cell in cells))
+            if any(cell.interval for cell in cells):
                 lines[-1] += "[-0.6ex]"
-                lines.append(_tabular_line(rf"{{\scriptsize {_latex(cell.interval)}}}" for cell in line))
+                lines.append(_tabular_line(rf"{{\scriptsize {_latex(cell.interval)}}}" for cell in cells))
         return "\n".join([f"% {one_line(f'{self.title}. {self.note}')}", *lines, r"\bottomrule", "\\end{tabular}\n"])
+
+
+def _narrow(cell: Cell) -> Cell:
+    """An untrusted figure with its warning under it, where another has its interval."""
+    return cell if cell.trusted or not cell.detail else Cell(cell.detail, interval=cell.text)
 
 
 def _tabular_line(cells: Iterable[str]) -> str:
