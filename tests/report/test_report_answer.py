@@ -99,7 +99,11 @@ def test_the_leader_must_beat_every_other_model_and_not_only_the_second(tmp_path
         ({"auto_gain": 0.04}, "trusted. Auto would take off about 4 of these points.", "found no sign"),
         ({"flags": "few_survivors"}, "50.0 [40.4, 59.6] trusted.", "the attack was not checked"),
         ({"format": 1}, "50.0 [40.4, 59.6] OUTDATED. A weaker revision", "The figure is outdated"),
-        ({"trusted": False, "flags": "not_checked"}, "(50.0?) NOT CHECKED.", "The figure is not checked"),
+        (
+            {"trusted": False, "flags": "random not_checked"},
+            "(50.0?) NOT CHECKED. The attack's",
+            "The figure is not checked",
+        ),
         (
             {"trusted": False, "flags": "zero_gradients"},
             f"(50.0?) UNTRUSTED. {MEANINGS['zero_gradients']}",

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tracenorm.flags import MEANINGS
+from tracenorm.flags import MEANINGS, faults
 from tracenorm.report.wording import UNTRUSTED, points
 from tracenorm.results import Row
 from tracenorm.results.rows import OUTDATED
@@ -19,7 +19,7 @@ class Trust(NamedTuple):
 
 def trust(row: Row) -> Trust:
     flags = found(row)
-    doubts = [flag for flag in flags if flag != OUTDATED]
+    doubts = sorted(faults(flags) - {OUTDATED})
     old = (meaning(OUTDATED),) if OUTDATED in flags else ()
     if not row.trusted:
         reasons = tuple(_reason(flag, row) for flag in doubts) or ("No trusted attack vouches for it; use Auto.",)
