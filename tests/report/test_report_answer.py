@@ -121,6 +121,10 @@ def test_each_figure_says_whether_to_believe_it_and_why_not(tmp_path, fields, li
     assert line in answer and verdict in answer and ("no sign" in answer) == ("no sign" in verdict)
 
 
+def test_a_figure_of_zero_needs_no_remark_about_its_few_survivors(tmp_path):
+    assert "[0.0, 3.7] trusted Accuracy by attack" in words([row(tmp_path, "a", "pgd", 0, flags="few_survivors")])
+
+
 def test_the_answer_comes_first_and_a_weak_attack_beside_auto_casts_no_doubt_on_it(tmp_path):
     weak = {"trusted": False, "flags": "weak_attack", "auto_gain": 0.53, "clean": 98}
     auto = {"steps": None, "audited": 16, "audit_broken": 1, "clean": 98}
@@ -164,3 +168,16 @@ assert "matplotlib" not in sys.modules
 """
     printed = subprocess.run([sys.executable, "-c", code, tmp_path], check=True, capture_output=True, text=True).stdout
     assert r"mod\xe8le" in printed and r"caf\xe9" in printed
+
+
+@pytest.mark.parametrize(
+    ("radii", "shown"),
+    [
+        ({"linf": 1, "nuclear": 3}, ["linf 1", "nuclear 1", "nuclear 2", "nuclear 3"]),
+        ({"linf": 8}, ["linf 2", "linf 4", "linf 5", "linf 8"]),
+        ({"linf": 8, "nuclear": 2}, ["linf 2", "linf 5", "nuclear 1", "nuclear 2"]),
+    ],
+)
+def test_the_first_screen_spreads_its_four_threats_over_norms_and_radii(tmp_path, radii, shown):
+    rows = [row(tmp_path, "a", "pgd", 5, norm=norm, eps=eps + 1) for norm in radii for eps in range(radii[norm])]
+    assert [threat.plain for threat in Summary(arrange(rows)).headline_threats] == shown

@@ -195,7 +195,7 @@ def _paint_bars(checkpoints: Sequence[Checkpoint], threats: Sequence[Threat], fi
                 axes.text(
                     x, (high if trusted else y) + 1, f"{y:.0f}" if trusted else "?", ha="center", va="bottom", size=7
                 )
-    axes.set(ylim=(0, 108), xticks=range(len(threats) + 1))
+    axes.set(xlim=(-0.5, len(threats) + 0.5), ylim=(0, 108), xticks=range(len(threats) + 1))
     texts = [formula(text) for text in ("clean", *(f"{one_line(t.symbol, 14)}\n{t.extent}" for t in threats))]
     axes.set_xticklabels(texts, parse_math=True)
     axes.tick_params("x", length=0)

@@ -1,5 +1,6 @@
 """The answer, which the terminal, the page, W&B and the exports all draw."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +8,7 @@ from typing import NamedTuple
 
 from tracenorm.report.ranking import Ranking, rank
 from tracenorm.report.study import Checkpoint, Score, grouped
-from tracenorm.report.trust import TRUSTED, WORST_FIRST, Trust, trust
+from tracenorm.report.trust import FEW_SURVIVORS, TRUSTED, WORST_FIRST, Trust, trust
 from tracenorm.report.wording import UNTRUSTED, Threat, length, listed, percent, radius, wilson
 from tracenorm.results import Row
 
@@ -66,13 +67,14 @@ class Summary:
 
     @property
     def headline_threats(self) -> list[Threat]:
-        """All of them if there is room, or else an even spread of each norm's radii."""
+        """All if there is room, or else an even spread of each norm's radii; first those that most models met."""
+        met = Counter(finding.threat for finding in self.findings)
         places = [
-            (rank, threats[int(share * len(threats))])
+            (turn, threats[int(share * len(threats))])
             for threats in grouped(self.threats, lambda threat: threat.name).values()
-            for rank, share in enumerate((1 / 2, 1 / 8, 7 / 8, 3 / 8))
+            for turn, share in enumerate((1 / 2, 1 / 8, 7 / 8, 3 / 8))
         ]
-        first = list(dict.fromkeys(threat for _, threat in sorted(places, key=lambda place: place[0])))
+        first = list(dict.fromkeys(threat for _, threat in sorted(places, key=lambda p: (-met[p[1]], p[0]))))
         return [threat for threat in self.threats if threat in first[:HEADLINE_THREATS]]
 
     @cached_property
@@ -93,7 +95,7 @@ class Summary:
     def verdict(self) -> str:
         """Whether to believe it all."""
         if self.word() == TRUSTED:
-            if any("few_survivors" in finding.score.row.flags for finding in self.findings):
+            if any(FEW_SURVIVORS in finding.trust.reasons for finding in self.findings):
                 return "Trusted. Where few images stand, the attack was not checked, but it can have missed only those."
             return "Trusted: the checks ran, and found no sign of a false result in these figures."
         words = [finding.trust.word for finding in self.findings]
@@ -115,6 +117,8 @@ class Summary:
         """What the figures mean, where it is not the usual."""
         if any(row.labels == "predicted" for row in self.rows):
             yield "The images have no labels: accuracy means agreement with the model's own clean predictions."
+        if any("targets=" in row.threat for row in self.rows):
+            yield "Under a targeted attack, an image counts as robust only if it kept its label."
         if any(row.subset == "correct" for row in self.rows):
             yield "Only correctly classified images were drawn, so these are not accuracies on the test set."
 

@@ -103,8 +103,8 @@ def _details(summary: Summary) -> Iterator[RenderableType]:
 
 
 def _strength(summary: Summary, row: Row) -> Line:
-    # The mean over classes says something new only where their sizes differ much.
-    unbalanced = abs((row.balanced_robust_accuracy or 0) - row.robust_accuracy) > 0.05
+    # Within the interval, the mean over classes says nothing new.
+    unbalanced = not row.ci_low <= (row.balanced_robust_accuracy or row.robust_accuracy) <= row.ci_high
     shifted = "blindspot" in row.norm
     return {
         "clean": percent(row.clean_accuracy, row.n) if shifted else "",

@@ -9,6 +9,7 @@ from tracenorm.results.rows import OUTDATED
 
 TRUSTED, NOT_CHECKED = "trusted", "not checked"
 WORST_FIRST = (UNTRUSTED, NOT_CHECKED, OUTDATED, TRUSTED)
+FEW_SURVIVORS = MEANINGS["few_survivors"]
 _MEANINGS = MEANINGS | {OUTDATED: "A weaker revision of the attack or of the checks made it; run it again."}
 
 
@@ -28,7 +29,8 @@ def trust(row: Row) -> Trust:
         return Trust(OUTDATED, old)
     if row.auto_gain:
         return Trust(TRUSTED, (f"Auto would take off about {points(row.auto_gain)} of these points.",))
-    return Trust(TRUSTED, (meaning("few_survivors"),) if "few_survivors" in flags else ())
+    # Where no image stands, the figure is exact and needs no check.
+    return Trust(TRUSTED, (FEW_SURVIVORS,) if "few_survivors" in flags and row.robust_accuracy else ())
 
 
 def _reason(flag: str, row: Row) -> str:

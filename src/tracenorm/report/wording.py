@@ -39,7 +39,7 @@ class Threat(NamedTuple):
     @property
     def plain(self) -> str:
         """Without symbols, for a terminal."""
-        return f"{self.name} {'any' if self.eps is None else radius(self.eps)}"
+        return f"{self.name}, {self.extent}" if self.eps is None else f"{self.name} {radius(self.eps)}"
 
     @property
     def order(self) -> tuple[str, float]:

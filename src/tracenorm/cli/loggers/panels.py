@@ -21,7 +21,7 @@ MOST_EXAMPLES = 100
 def panels(rows: Sequence[Row]) -> dict[str, Any]:
     checkpoints = arrange(rows)
     logged = {
-        "answer": wandb.Html(as_html(rows), inject=False),
+        "answer": wandb.Html(f'<!doctype html><meta charset="utf-8">{as_html(rows)}', inject=False),
         "summary": _table([line for summary in summaries(checkpoints) for line in _findings(summary)]),
         "results": _table([{key: value for key, value in asdict(row).items() if key != "outcomes"} for row in rows]),
         "examples": list(islice(_examples(checkpoints), MOST_EXAMPLES)),
