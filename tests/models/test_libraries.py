@@ -149,3 +149,13 @@ def test_pretrained_transformers_give_their_own_predictions(name, shared):
     assert torch.equal(logits.argmax(1), expected.argmax(1))
     assert (logits - expected).abs().mean() < 0.03 * expected.std()
     assert model.vocabularies[0][0] == "tench, Tinca tinca"
+
+
+@pytest.mark.parametrize("library", ["timm", "hf"])
+def test_a_raw_model_is_refused_until_it_is_wrapped(library, tmp_path):
+    raw = timm.create_model("test_resnet") if library == "timm" else publish(tmp_path, transformers.ViTImageProcessor())
+    images, labels = torch.rand(2, 3, 32, 32), torch.tensor([0, 1])
+    with pytest.raises(InputError, match=rf'tracenorm\.load\("{library}:NAME"\).*Normalize'):
+        tracenorm.FGSM(0.1)(raw, images, labels)
+    wrapped = nn.Sequential(torchvision.transforms.Normalize(*IMAGENET), raw)
+    assert tracenorm.FGSM(0.1)(wrapped, images, labels).images.shape == images.shape

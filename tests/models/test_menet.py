@@ -3,6 +3,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from second_device import apple_device, host_waits
 
 from tracenorm.errors import InputError
 from tracenorm.models.menet import MENet
@@ -161,3 +162,19 @@ def test_cuda_agrees_with_the_cpu(estimator):
     mask = layer.draw_mask(images)
     assert (layer.estimate(images.cuda(), mask.cuda()).cpu() - layer.estimate(images, mask)).abs().mean() < 2e-3
     assert layer(images.cuda()).is_cuda
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_a_device_without_float64_gives_the_same_estimate_and_is_rarely_waited_for(estimator):
+    images = (masked((12, 12), 1, count=12)[0].view(4, 3, 12, 12) + 1) / 2
+    layer = MENet(estimator, keep=(0.5, 0.9))
+    torch.manual_seed(0)
+    expected = layer(images)
+    with apple_device() as device:
+        moved = images.to(device)
+        torch.manual_seed(0)
+        with host_waits() as waits:
+            estimate = layer(moved)
+        assert estimate.device == device
+        torch.testing.assert_close(estimate.cpu(), expected)
+    assert waits.total() <= 4

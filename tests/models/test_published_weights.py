@@ -157,7 +157,7 @@ def test_a_truncated_file_is_refused(trained, tmp_path, share):
     [
         ({"factory": "no_such_module.build"}, "cannot be imported"),
         ({"factory": lambda: "text"}, "returned a str"),
-        ({"factory": lambda: nn.Conv2d(3, 2, 1)}, "make it return logits"),
+        ({"factory": lambda: nn.Conv2d(3, 2, 1)}, r"return \(N, classes\) logits"),
         ({"factory": lambda: nn.Conv2d(1, 2, 1)}, "fails on images of shape"),
         ({"factory": network, "mean": 0.5}, "set both"),
         ({"factory": network, "mean": [124, 116, 104], "std": 1}, "at most 1"),

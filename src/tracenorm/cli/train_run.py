@@ -39,6 +39,8 @@ def fit(cfg: DictConfig, job: Job) -> None:
     start = settings["checkpoint"]
     model, data = prepare(settings.get("model"), settings["data"], start, training=True, seed=seed, menet=menet)
 
+    if not any(weight.requires_grad for weight in model.module.parameters()):
+        raise InputError("The model has no weights to train; return a module that is not frozen from model.factory.")
     for key in data.config.keys() & {"eps", "step_size"}:  # so that the folder records those that the model chose
         OmegaConf.update(cfg, f"data.{key}", data.config[key], merge=False)
 
@@ -64,7 +66,13 @@ def fit(cfg: DictConfig, job: Job) -> None:
     fastest = speed_up(model.module, data.info.shape, job.device)
     precision = settings["trainer"]["precision"] or fastest
     trainer = job.trainer(callbacks=callbacks, plugins=[AtomicCheckpointIO()], precision=precision)
-    job.claim(ignore=("checkpoint",), weights=model.fingerprint(), data=data.fingerprint(), attacks=recorded["attacks"])
+    job.claim(
+        ignore=("checkpoint",),
+        weights=model.weights_digest(),
+        code=model.code,
+        data=data.fingerprint(),
+        attacks=recorded["attacks"],
+    )
     if not job.finished:
         # Reading it here turns a damaged file into a one-line error.
         resumed = read_saved(checkpoints.last).path if checkpoints.last.exists() else None

@@ -16,8 +16,9 @@ from tracenorm.data.sets import ImageSet, View
 from tracenorm.data.sources import Source, open_source
 from tracenorm.data.splits import ImageData
 from tracenorm.errors import InputError
-from tracenorm.models.build import Model, build_model, count_outputs
+from tracenorm.models.build import Model, build_model
 from tracenorm.models.info import DataInfo
+from tracenorm.models.probe import count_outputs
 from tracenorm.models.saved import read_saved
 from tracenorm.models.settings import class_list, image_size
 from tracenorm.models.sources import LIBRARIES

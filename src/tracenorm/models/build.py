@@ -5,15 +5,17 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from tracenorm.errors import InputError
 from tracenorm.models.architectures.layers import Shape, named
 from tracenorm.models.info import DataInfo
 from tracenorm.models.normalize import Normalize, statistics
+from tracenorm.models.probe import behaviour, count_outputs, device_of
 from tracenorm.models.saved import Saved
 from tracenorm.models.settings import class_list, image_size
 from tracenorm.models.sources import SOURCES, Network, explained
@@ -36,6 +38,7 @@ class Model:
     defense: dict[str, Any] = field(default_factory=dict)  # empty unless the file describes itself
     trained_on: DataInfo | None = None
     vocabularies: tuple[tuple[str, ...], ...] = ()
+    code: str | None = None  # of a model from a factory: a digest of its source and of its behaviour
 
     @property
     def name(self) -> str:
@@ -46,11 +49,21 @@ class Model:
         return self.settings["classes"]
 
     def fingerprint(self) -> str:
+        """A digest of all that decides what the model computes."""
+        return _digest((self.weights_digest() + self.code).encode()) if self.code else self.weights_digest()
+
+    def weights_digest(self) -> str:
         """A digest of the settings and the weights."""
-        digest = hashlib.sha256(json.dumps([self.settings, self.menet], sort_keys=True).encode())
-        for tensor in (*self.module.parameters(), *self.module.buffers()):
-            digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-        return digest.hexdigest()[:16]
+        tensors = (tensor.detach().cpu().contiguous() for tensor in (*self.module.parameters(), *self.module.buffers()))
+        weights = (tensor.view(-1).view(torch.uint8).numpy().data for tensor in tensors)
+        return _digest(json.dumps([self.settings, self.menet], sort_keys=True).encode(), *weights)
+
+
+def _digest(*parts: bytes | memoryview) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()[:16]
 
 
 def build_model(
@@ -132,7 +145,7 @@ def _build(
     if crop_mode not in ("center", "squash", "border"):
         raise InputError(f"model.crop_mode={crop_mode} is unknown; choose center, squash or border.")
     shape = (3 if known else data.shape[0], *(size or data.shape[1:]))
-    shape, outputs = _accepted(network.module.float().cpu().eval(), shape, any_channels)
+    shape, outputs = _accepted(network.module.float().eval(), shape, any_channels, training)
     if classes not in (None, outputs) or (names and len(names) != outputs):
         raise InputError(f"The model has {outputs} outputs; make model.classes and model.class_names agree with it.")
     mean, std = statistics(settings, stored, known, data, foreign, shape[0])
@@ -150,8 +163,10 @@ def _build(
     if crop_mode != "center":
         resolved["crop_mode"] = crop_mode
     resolved.setdefault("name", getattr(settings.get("factory"), "__name__", str(settings.get("factory"))))
-    module = named(**layers, network=network.module).train(training)
-    return Model(module, resolved, None if menet is None else dict(menet), vocabularies=network.vocabularies)
+    device = device_of(network.module)
+    module = named(**{name: layer.to(device) for name, layer in layers.items()}, network=network.module).train(training)
+    code = _digest((network.source + behaviour(network.module, shape)).encode()) if network.source else None
+    return Model(module, resolved, None if menet is None else dict(menet), vocabularies=network.vocabularies, code=code)
 
 
 def _network(
@@ -171,12 +186,13 @@ def _network(
     if saved.header is not None:
         prefix = "model.network."
         weights = {key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)}
-    elif classes is None and (state := dict(network.module.named_parameters())):
+    if state := dict(network.module.named_parameters()):
         # The last parameter is the head's, so its length is the class count that the file was trained for.
         head = next(reversed(state))
         theirs = weights.get(align(network.module, weights).get(head, ""))
         if theirs is not None and theirs.ndim and theirs.shape[:1] != state[head].shape[:1]:
-            network = source(settings, shape, len(theirs))
+            is_open = classes is None or (classes, len(theirs)) == (2, 1)  # One logit may stand for two classes.
+            network = source(settings, shape, len(theirs)) if is_open else network
     return network, load_weights(network.module, weights, saved.path)
 
 
@@ -188,23 +204,11 @@ def _refuse_torchvisions(name: str, weights: Mapping[str, Any], saved: Saved) ->
         )
 
 
-def count_outputs(network: nn.Module, shape: Shape) -> int:
-    """Try the network on two images of this shape."""
-    with (
-        explained(f"The model fails on images of shape {shape}", "check that the data suit it, or set data.size"),
-        torch.random.fork_rng([]),
-        torch.no_grad(),
-    ):
-        logits = network(torch.full((2, *shape), 0.5))
-    if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != 2 or logits.shape[1] < 2:
-        got = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-        raise InputError(f"For 2 images the model returns {got}; make it return logits (2, classes), classes >= 2.")
-    return logits.shape[1]
-
-
-def _accepted(network: nn.Module, shape: Shape, any_channels: bool) -> tuple[Shape, int]:
+def _accepted(network: nn.Module, shape: Shape, any_channels: bool, training: bool) -> tuple[Shape, int]:
     """The shape that the network takes, and its outputs. Colour is tried first: a grey image would broadcast."""
+    # Training keeps what this pass leaves, such as the sizes of quantisation observers, which averaging needs.
+    count = partial(count_outputs, network, keep_state=not training)
     for channels in (3, 1) if any_channels else ():
         with suppress(InputError):
-            return (channels, *shape[1:]), count_outputs(network, (channels, *shape[1:]))
-    return shape, count_outputs(network, shape)
+            return (channels, *shape[1:]), count((channels, *shape[1:]))
+    return shape, count(shape)

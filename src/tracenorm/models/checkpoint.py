@@ -42,11 +42,11 @@ def read_header(path: str | Path) -> dict[str, Any] | None:
 
 
 def load(path: str | Path, factory: str | Callable[..., nn.Module] | None = None, **args: Any) -> nn.Module:
-    """A classifier of [0, 1] images, normalisation included, on the CPU and in eval mode.
+    """A classifier of [0, 1] images, normalisation included, in eval mode.
 
     `path` is a checkpoint, or names a pretrained model as "hf:NAME", "timm:NAME" or "torchvision:NAME".
     A custom network needs its `factory`, as a function or as "module.function", and the `args` that it was trained
-    with: nothing is imported or called on a file's word.
+    with: nothing is imported or called on a file's word. The model is on the CPU, or where its factory puts it.
     """
     pretrained = by_name(path)
     if pretrained and (factory or args):

@@ -10,6 +10,7 @@ from torch import Tensor
 from tracenorm.runtime.adapter import Adapter, Model, as_module
 from tracenorm.runtime.devices import guessed_width, images_per_block, images_per_pass
 from tracenorm.runtime.isolation import evaluating, seeded
+from tracenorm.runtime.raw_models import refuse_raw
 from tracenorm.runtime.runner import Runner
 from tracenorm.runtime.stand_ins import StandIns
 from tracenorm.runtime.traits import ModelTraits, find_traits
@@ -31,6 +32,7 @@ class ReferenceModel:
 
     def __init__(self, model: Model) -> None:
         self.module = as_module(model)
+        refuse_raw(self.module)
         self._runners: dict[torch.Size, Runner] = {}
         self._examined, self._shared = False, True
         self._last: tuple[object, Tensor, Tensor] | None = None

@@ -51,7 +51,9 @@ class Record:
 
     def differences(self, work: Mapping[str, Any]) -> list[str]:
         """The keys in which `work` is other work. A setting that only one side knows counts as null on the other."""
-        return [key for key in {**self.work, **work} if str(self.work.get(key)) != str(work.get(key))]
+        # The first release kept no digest of a factory's code, and its training runs still resume.
+        keys = [key for key in {**self.work, **work} if key in self.work or key != "fingerprint.code"]
+        return [key for key in keys if str(self.work.get(key)) != str(work.get(key))]
 
     def finished(self, folder: Path) -> bool:
         return self.products is not None and all((folder / name).exists() for name in self.products)

@@ -5,15 +5,33 @@ import pkgutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from torch import nn
+from torch import Tensor, nn
 
 from tracenorm.errors import InputError
 from tracenorm.models.architectures.layers import Shape
+from tracenorm.models.code import source_digest
 from tracenorm.models.sources.network import Network, explained
+from tracenorm.runtime.adapter import as_module, set_mode
 
 _CLASS_COUNTS = ("classes", "num_classes", "n_classes")
+
+
+class FixedMode(nn.Module):
+    """Holds an exported module, which raises when Lightning or a user calls `eval` on the model around it."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, images: Tensor) -> Any:
+        return self.module(images)
+
+    def train(self, mode: bool = True) -> Self:
+        self.training = mode
+        set_mode(self.module, mode)
+        return self
 
 
 def from_factory(settings: Mapping[str, Any], shape: Shape, classes: int | None) -> Network:
@@ -28,9 +46,18 @@ def from_factory(settings: Mapping[str, Any], shape: Shape, classes: int | None)
         args = {key: offered[key] for key, p in parameters.items() if key in offered and p.default is p.empty}
         args |= {key: classes for key in _CLASS_COUNTS if key in parameters and classes}
         module = factory(**args | dict(settings.get("args") or {}))
-    if not isinstance(module, nn.Module):
-        raise InputError(f"model.factory returned a {type(module).__name__}; return a torch.nn.Module.")
-    return Network(module)
+    if not callable(module) or inspect.isclass(module):
+        raise InputError(f"model.factory returned a {type(module).__name__}; return a module or a function of images.")
+    network = as_module(module)
+    makers = (factory, module, *map(type, network.modules()))
+    homes = {getattr(maker, "__module__", None) for maker in makers}
+    if isinstance(settings["factory"], str):
+        homes.add(settings["factory"].replace(":", "."))
+    try:
+        network.eval()
+    except NotImplementedError:
+        network = FixedMode(network)
+    return Network(network, source=source_digest(home for home in homes if home))
 
 
 def _imported(name: str) -> Any:

@@ -18,6 +18,7 @@ class Network:
     # The names under which a library knows its outputs, such as WordNet ids and English words.
     vocabularies: tuple[tuple[str, ...], ...] = ()
     unused_keys: tuple[str, ...] = ()
+    source: str = ""  # a digest of the user's own code, if that built it
 
 
 @contextmanager
