@@ -9,3 +9,4 @@ _target_: tracenorm.attacks.APGD
 steps: null
 restarts: null
 start: null
+soft_gradients: null

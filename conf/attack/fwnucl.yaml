@@ -11,3 +11,4 @@ schedule: null
 restarts: null
 start: null
 lipschitz: null
+soft_gradients: null

@@ -12,3 +12,4 @@ momentum: null
 smoothing: null
 restarts: null
 start: null
+soft_gradients: null

@@ -14,6 +14,7 @@ from tracenorm.attacks.jsma import JSMA
 from tracenorm.attacks.loop.attack import Attack
 from tracenorm.attacks.loop.result import Result
 from tracenorm.attacks.mifgsm import MIFGSM
+from tracenorm.attacks.min_norm import MinNorm
 from tracenorm.attacks.pgd import PGD
 from tracenorm.attacks.pgdnucl import PGDNucl
 from tracenorm.attacks.square import Square
@@ -32,6 +33,7 @@ __all__ = [
     "CarliniWagner",
     "DeepFool",
     "FWNucl",
+    "MinNorm",
     "PGDNucl",
     "Result",
     "Square",

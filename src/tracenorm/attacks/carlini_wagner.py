@@ -9,6 +9,7 @@ from torch import Tensor
 
 from tracenorm.attacks.loop import Rule
 from tracenorm.attacks.loop.batch import Batch
+from tracenorm.attacks.loop.boundary import settle_on_boundary
 from tracenorm.attacks.loop.gradients import Reading
 from tracenorm.attacks.loop.losses import Loss
 from tracenorm.attacks.loop.minimal import MinimalAttack
@@ -122,7 +123,8 @@ class CarliniWagner(MinimalAttack):
             going = going[~(settled & before.isfinite())[going]]
             if not len(going):
                 break
-        self._settle(everyone.take(smallest.distance[rows].isfinite().nonzero()[:, 0]))
+        fooled = everyone.take(smallest.distance[rows].isfinite().nonzero()[:, 0])
+        settle_on_boundary(fooled, smallest.images[fooled.rows], self.confidence)
 
     def _linearise(self, batch: Batch) -> tuple[Tensor | None, Tensor, Tensor]:
         """The class whose linearised boundary is nearest, the distance to it, and its slope."""
@@ -145,17 +147,3 @@ class CarliniWagner(MinimalAttack):
         guess = guess[:, 0].clamp(1e-6, largest)
         slope = ratio(gaps.gather(1, nearest)[:, 0], guess).clamp(min=1e-12)
         return None if search.problem.targeted else classes.gather(1, nearest)[:, 0], guess, slope
-
-    def _settle(self, batch: Batch) -> None:
-        """Scale each perturbation to just beyond the reference model's boundary, which a copy only approximates."""
-        search, region = batch.search, batch.region
-        if not len(batch.rows):
-            return
-        delta = search.best.images[batch.rows] - region.clean
-        scale = torch.ones_like(search.best.margin[batch.rows])
-        low, high, stride = torch.zeros_like(scale), torch.full_like(scale, torch.inf), 0.01
-        for _ in range(8):
-            won = search.confirm(batch.rows, region.clean + per_image(scale) * delta, self.confidence)[1]
-            low, high = torch.where(won, low, scale), torch.where(won, scale, high)
-            outward = torch.where(won, (scale - stride).clamp(min=scale / 2), scale + stride)
-            scale, stride = torch.where(high.isfinite() & (low > 0), (low + high) / 2, outward), 2 * stride

@@ -12,12 +12,16 @@ from tracenorm.attacks.loop.search import Search
 
 @dataclass(frozen=True, eq=False)
 class Restarted(Attack):
-    """An attack that runs one rule `restarts` times. Runs after the first always start at random."""
+    """An attack that runs one rule `restarts` times. Runs after the first always start at random.
+
+    With `soft_gradients`, the backward pass also sees the units that a step could switch on.
+    """
 
     steps: int = 20
     _: KW_ONLY
     restarts: int = 1
     start: str = "random"
+    soft_gradients: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -38,6 +42,7 @@ class Restarted(Attack):
             together = 1 if restart == 0 or rows.is_cpu else max(1, search.source.runner.chunk // len(rows))
             restarts = range(restart, min(restart + together, self.restarts))
             batch = Batch.side_by_side(search, rows, self.criterion, restarts)
+            batch = batch.softened() if self.soft_gradients else batch
             start = batch.random_start() if restart or self.start == "random" else batch.region.clean
             run(batch, self.rule(search.region.eps), self.steps, start, alone=self.restarts == 1)
             restart += together

@@ -1,7 +1,7 @@
 """JSMA (Papernot et al. 2016) and Maximal JSMA (Wiyatno and Xu 2018): change the most salient pair of features."""
 
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from tracenorm.attacks.loop.minimal import MinimalAttack
 from tracenorm.attacks.loop.run import run
 from tracenorm.attacks.loop.search import Search
 from tracenorm.errors import InputError
-from tracenorm.geometry import Ball, LpBall
+from tracenorm.geometry import Ball
 from tracenorm.geometry.precision import precise, returned
 
 PAIRS_AT_ONCE = 2**22
@@ -110,20 +110,6 @@ class SaliencyStep(Rule):
         return gains, drops
 
 
-class _FeatureCount(LpBall):
-    """L0, which counts changed features; its extreme points are those of the L1 ball."""
-
-    @property
-    def name(self) -> str:
-        return "l0"
-
-    def norm(self, delta: Tensor) -> Tensor:
-        return delta.ne(0).sum((1, 2, 3)).to(delta.dtype)
-
-    def shrink(self, delta: Tensor, eps: float) -> Tensor:
-        return delta * (delta.abs().flatten(1).argsort(1, descending=True).argsort(1) + 1 <= eps).view_as(delta)
-
-
 @dataclass(frozen=True, eq=False)
 class JSMA(MinimalAttack):
     """An L0 attack. Each step moves two features by `theta`; at most the share `gamma` of them moves.
@@ -140,6 +126,7 @@ class JSMA(MinimalAttack):
     gamma: float = 1.0
     candidates: int = 9
     precision: str = "float32"  # Rounded gradients would tie, and change which pair is best.
+    counts_changes: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -149,10 +136,6 @@ class JSMA(MinimalAttack):
             raise InputError(
                 f"theta={self.theta}, gamma={self.gamma} are out of range; give values above 0 and up to 1."
             )
-
-    @cached_property
-    def ball(self) -> Ball:
-        return _FeatureCount(1)
 
     @property
     def planned_steps(self) -> int:

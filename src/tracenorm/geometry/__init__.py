@@ -9,6 +9,7 @@ from tracenorm.geometry.names import as_ball
 from tracenorm.geometry.noise import Noise
 from tracenorm.geometry.region import Region
 from tracenorm.geometry.schatten import NuclearBall, SchattenBall
+from tracenorm.geometry.sparse import SparseBall
 from tracenorm.geometry.threat_model import ThreatModel
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "NuclearBall",
     "Region",
     "SchattenBall",
+    "SparseBall",
     "ThreatModel",
     "as_ball",
     "measure",

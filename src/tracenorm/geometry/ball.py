@@ -1,6 +1,7 @@
 """What every distortion set offers."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -25,10 +26,17 @@ class Ball(ABC):
     A new set needs `norm` and `oracle`, which is enough for Frank-Wolfe. PGD also needs `project`.
     """
 
+    is_norm: ClassVar[bool] = True
+
     @property
     def name(self) -> str:
         """Results with the same name and radius share a threat model."""
         return type(self).__name__.lower()
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether a vertex changes only a pixel or so."""
+        return False
 
     @abstractmethod
     def norm(self, delta: Tensor) -> Tensor:
@@ -54,6 +62,16 @@ class Ball(ABC):
         """Move into the ball without growing or flipping any entry, so that the pixel box still holds."""
         sizes = self.norm(delta)
         return delta * per_image(torch.where(sizes > eps, eps / sizes, 1))
+
+    def nearest(self, delta: Tensor, radii: Tensor, clean: Tensor) -> Tensor:
+        """A perturbation near `delta` within the (N,) radii that keeps `clean` in the pixel box."""
+        radii = per_image(radii)
+        projected = self.project(ratio(delta, radii), 1).mul_(radii).clamp_(-clean, 1 - clean)
+        return self.shrink(ratio(projected, radii), 1).mul_(radii)
+
+    def safe_radius(self, eps: float, rounding: float) -> float | None:
+        """A radius within which an image stays inside `eps` when its pixels are rounded to this relative error."""
+        return None
 
     def ascent(self, gradient: Tensor) -> Tensor:
         """The gradient, scaled so that it reaches exactly as far as its vertex does in the vertex's direction."""

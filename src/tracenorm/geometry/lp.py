@@ -11,6 +11,7 @@ from tracenorm.geometry.ball import Ball, per_image, ratio
 from tracenorm.geometry.noise import Noise
 
 PROJECTABLE = (1, 2, inf)
+L1_BISECTIONS = 7
 
 
 def exponent(name: str, value: float | str) -> float:
@@ -68,6 +69,22 @@ def lp_project(vectors: Tensor, p: float, radius: float | Tensor, weights: Tenso
     return (sizes - threshold * weights).clamp(min=0).copysign(vectors)
 
 
+def _l1_sizes(sizes: Tensor, room: Tensor, radii: Tensor) -> Tensor:
+    """clamp(sizes - threshold, 0, room), with the threshold at which they sum to the radius (Croce and Hein 2021)."""
+
+    def kept(threshold: Tensor) -> Tensor:
+        return torch.minimum((sizes - threshold).clamp_(min=0), room)
+
+    low, stride = torch.zeros_like(radii), sizes.amax(1, keepdim=True)
+    for _ in range(L1_BISECTIONS):
+        stride = stride / 2
+        low = low.addcmul(stride, kept(low + stride).sum(1, keepdim=True) > radii)
+    # Between these two the sum is all but linear.
+    more, less = kept(low), kept(low + stride)
+    above, below = more.sum(1, keepdim=True), less.sum(1, keepdim=True)
+    return more.lerp_(less, ratio(above - radii, above - below).clamp_(0, 1))
+
+
 @dataclass(frozen=True)
 class LpBall(Ball):
     """||delta||_p <= 1 over all pixels and channels. For p = 1, 2 and inf, samples are uniform in the ball."""
@@ -84,6 +101,10 @@ class LpBall(Ball):
     @property
     def has_projection(self) -> bool:
         return self.p in PROJECTABLE
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.p == 1
 
     def norm(self, delta: Tensor) -> Tensor:
         return lp_norm(delta.flatten(1), self.p)
@@ -103,8 +124,14 @@ class LpBall(Ball):
     def shrink(self, delta: Tensor, eps: float) -> Tensor:
         return self.project(delta, eps) if self.has_projection else super().shrink(delta, eps)
 
+    def nearest(self, delta: Tensor, radii: Tensor, clean: Tensor) -> Tensor:
+        clipped = delta.clamp(-clean, 1 - clean)
+        if self.p == 1:
+            kept = _l1_sizes(delta.abs().flatten(1), clipped.abs().flatten(1), radii[:, None])
+            return kept.view(delta.shape).copysign_(delta)
+        return lp_project(clipped.flatten(1), self.p, radii[:, None]).view(delta.shape)
+
     def safe_radius(self, eps: float, rounding: float) -> float:
-        """A radius within which an image stays inside `eps` when its pixels are rounded to this relative error."""
         return max(0, eps - rounding / 2) if self.p == inf else eps * (1 - 16 * rounding)
 
     def ascent(self, gradient: Tensor) -> Tensor:

@@ -6,8 +6,10 @@ from tracenorm.errors import InputError
 from tracenorm.geometry.ball import Ball
 from tracenorm.geometry.lp import LpBall
 from tracenorm.geometry.schatten import NuclearBall
+from tracenorm.geometry.sparse import SparseBall
 
-_NAMED = {ball.name: ball for ball in (LpBall(inf), LpBall(2), LpBall(1), NuclearBall())}
+_BALLS = LpBall(inf), LpBall(2), LpBall(1), NuclearBall(), SparseBall(), SparseBall(pixels=True)
+_NAMED = {ball.name: ball for ball in _BALLS}
 
 
 def as_ball(norm: str | Ball) -> Ball:

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from tracenorm.errors import InputError
 from tracenorm.geometry.ball import Ball
-from tracenorm.geometry.lp import LpBall
 from tracenorm.geometry.noise import Noise
 from tracenorm.geometry.precision import precise, precise_device, returned
 
@@ -30,6 +29,11 @@ class Region:
     def project(self, images: Tensor) -> Tensor:
         """Onto the ball, then into the box. For a spectral norm the result may lie outside the ball again."""
         return self.clip(self.clean + self.ball.project(images - self.clean, self.eps))
+
+    def nearest(self, images: Tensor, radii: Tensor) -> Tensor:
+        """Images close by that lie in the box and the mask, and each within its own radius."""
+        delta = images - self.clean if self.mask is None else (images - self.clean) * self.mask
+        return self.ball.nearest(delta, radii, self.clean).add_(self.clean).clamp_(0, 1)
 
     def shrink(self, images: Tensor) -> Tensor:
         """Into the box, then towards the clean image until the ball holds too."""
@@ -72,9 +76,9 @@ class Region:
             return images.to(dtype), self.distance(images.to(dtype))
         # The Gram matrix hides singular values below 3e-8 of the largest, so such a norm must be clear of the radius.
         limit, slack = self.eps * (1 - 1e-5), 2e-5
-        if isinstance(self.ball, LpBall):  # Their iterates lie on the surface, so half would round to outside it.
+        # Iterates lie on the surface, so half would round to outside it.
+        if (inside := self.ball.safe_radius(self.eps, torch.finfo(self.clean.dtype).eps)) is not None:
             limit, slack = self.eps, 1e-5
-            inside = self.ball.safe_radius(self.eps, torch.finfo(self.clean.dtype).eps)
             images = self.ball.shrink(images.sub_(self.clean), inside).add_(self.clean).clamp_(0, 1)
         images = images.to(dtype)
         distance = self.distance(images)

@@ -7,7 +7,10 @@ from tracenorm.results.rows import Row
 
 # What a setting was in the rows that were stored before it existed.
 _ADDED_TO_ALL = {"revision": 1}
-_ADDED_TO_PGD = {"smoothing": 0.0, "soft_gradients": False}
+_ADDED_TO_SOME = {
+    ("pgd", "pgdnucl"): {"smoothing": 0.0},
+    ("pgd", "pgdnucl", "apgd", "fwnucl"): {"soft_gradients": False},
+}
 
 
 def migrated(row: Row) -> Row:
@@ -16,5 +19,7 @@ def migrated(row: Row) -> Row:
         return row
     settings = row.arguments
     row = replace(row, algorithm=row.algorithm or settings.get("inner", ""))
-    added = _ADDED_TO_ALL | (_ADDED_TO_PGD if row.is_made_by("pgd", "pgdnucl") else {})
+    added: dict[str, object] = dict(_ADDED_TO_ALL)
+    for attacks, values in _ADDED_TO_SOME.items():
+        added |= values if row.is_made_by(*attacks) else {}
     return replace(row, settings=json.dumps(settings | added | settings))

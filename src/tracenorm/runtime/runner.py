@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 import torch
@@ -16,6 +16,8 @@ from tracenorm.runtime.snapshot import Snapshot
 
 Objective = Callable[[Tensor, slice], Tensor]
 """From a chunk's logits and its place in the batch to (n, K) values, each of which gets its own gradient."""
+Mode = Callable[[slice], AbstractContextManager]
+"""From a chunk's place in the batch to the context of its forward pass."""
 
 # torch has no types of error for these. Any other error is a failure, and reaches the caller.
 _NOT_DIFFERENTIABLE = re.compile(
@@ -52,34 +54,41 @@ class Runner:
 
     def logits(self, images: Tensor) -> Tensor:
         """(N, classes), in float32 or better."""
-        return self._in_chunks(images, None)[0]
+        return self._in_chunks(images, None, nullcontext)[0]
 
-    def gradients(self, images: Tensor, objective: Objective) -> tuple[Tensor, Tensor]:
+    def unpadded_logits(self, images: Tensor) -> Tensor:
+        """From one pass of exactly these images, for a caller who watches the layers."""
+        try:
+            return self.adapter.logits(self.forward, images.to(self.dtype, copy=True))
+        finally:
+            self.state.restore()
+
+    def gradients(self, images: Tensor, objective: Objective, mode: Mode = nullcontext) -> tuple[Tensor, Tensor]:
         """The logits, and the objective's (N, K, C, H, W) gradients."""
         try:
-            logits, gradients = self._in_chunks(images, objective)
+            logits, gradients = self._in_chunks(images, objective, mode)
         except RuntimeError as error:
             if _NOT_DIFFERENTIABLE.search(str(error)):
                 raise NoGradientError from error
             if self._reentrant or not _REENTRANT.search(str(error)):
                 raise
             self._reentrant = True
-            return self.gradients(images, objective)
+            return self.gradients(images, objective, mode)
         return logits, gradients
 
-    def _in_chunks(self, images: Tensor, objective: Objective | None) -> list[Tensor]:
+    def _in_chunks(self, images: Tensor, objective: Objective | None, mode: Mode) -> list[Tensor]:
         while True:
             try:
                 places = [slice(start, start + self.chunk) for start in range(0, len(images), self.chunk)]
                 with without_tf32() if self.exact else nullcontext():
-                    passes = [self._pass(images[place], place, objective) for place in places]
+                    passes = [self._pass(images[place], place, objective, mode) for place in places]
                 return [parts[0] if len(parts) == 1 else torch.cat(parts) for parts in zip(*passes, strict=True)]
             except torch.OutOfMemoryError:
                 if self.chunk == 1:
                     raise
                 self.chunk //= 2
 
-    def _pass(self, images: Tensor, place: slice, objective: Objective | None) -> tuple[Tensor, ...]:
+    def _pass(self, images: Tensor, place: slice, objective: Objective | None, mode: Mode) -> tuple[Tensor, ...]:
         count = len(images)
         spare = padded_size(count, self.chunk, images.device) - count
         leaf = images.detach().requires_grad_(objective is not None)
@@ -87,7 +96,8 @@ class Runner:
             with torch.set_grad_enabled(objective is not None):
                 # Always a new tensor, since models may work on their input in place.
                 padded = torch.cat([leaf, leaf.detach()[:spare]]).to(self.dtype)
-                logits = self.adapter.logits(self.forward, padded)[:count]
+                with mode(place):
+                    logits = self.adapter.logits(self.forward, padded)[:count]
                 if objective is None:
                     return (logits.detach(),)
                 values = objective(logits, place).sum(0)

@@ -82,7 +82,7 @@ def check_attack(
     share, flags = standing / survivors.images, set()
     if kept:
         checks = _Checks(model, attack, eps, spread_out(kept, SAMPLE))
-        if auto_gain is None and not attack.adaptive and attack.ball.name != "l0":
+        if auto_gain is None and not attack.adaptive and attack.ball.is_norm:
             auto_gain = share * checks.fooled_by_auto() / len(checks.sample)
         flags = checks.flags()
     if auto_gain is not None and auto_gain > WEAK:
@@ -105,7 +105,7 @@ class _Checks:
     def flags(self) -> set[str]:
         attack = self.attack
         signs = {"misleading_gradients": attack.uses_gradients and not attack.adaptive and self._gradients_mislead()}
-        if attack.planned_steps > 1 and attack.ball.name != "l0":
+        if attack.planned_steps > 1 and attack.ball.is_norm:
             signs["one_step_wins"] = attack.eps is not None and self._one_step_wins()
             signs["gradient_free_wins"] = attack.uses_gradients and not attack.adaptive and self._gradient_free_wins()
         if attack.uses_gradients and attack.mask is None and self.sample[0].target is None:

@@ -38,7 +38,7 @@ class Attack(ABC):
     """`attack(model, images, labels)` returns a `Result`; with `targets=` the attack is targeted.
 
     eps:        the radius, in the units of [0, 1] pixels; "8/255" works.
-    norm:       "linf", "l2", "l1", "nuclear" or a Ball.
+    norm:       "linf", "l2", "l1", "nuclear" or a Ball; for Auto and MinNorm also "l0" or "pixels".
     loss:       "logsumexp", "margin", "cross_entropy", "dlr" or a function of (logits, labels).
     draws:      passes averaged per gradient on a random model (EOT); by default 8.
     early_stop: leave an image once it is fooled, or out of reach. Turn it off for full-strength examples.
@@ -61,6 +61,8 @@ class Attack(ABC):
     uses_gradients: ClassVar[bool] = True
     adaptive: ClassVar[bool] = False
     """Whether the attack itself falls back on a search without gradients."""
+    counts_changes: ClassVar[bool] = False
+    """Whether the attack serves the sets "l0" and "pixels"."""
     revision: ClassVar[int] = 1
     """It rises when the attack gets stronger, so that stored results are not taken for today's."""
 
@@ -75,6 +77,8 @@ class Attack(ABC):
             raise InputError(f"effort={effort:g} is past the limit of {MOST_EFFORT:,}; 10 is already a long search.")
         self.require("precision", "auto", "float32", "bfloat16")
         _ = self.threat, self.criterion  # Bad settings fail here, not after a model has loaded.
+        if not (self.ball.is_norm or self.counts_changes):
+            raise InputError(f"{type(self).__name__} cannot run on the set {self.ball.name}; use Auto or MinNorm.")
 
     def require(self, name: str, *choices: object) -> None:
         if getattr(self, name) not in choices:

@@ -1,7 +1,9 @@
 """The images that are still in a run, and the loss that it ascends."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -9,6 +11,7 @@ from torch import Tensor
 from tracenorm.attacks.loop import losses
 from tracenorm.attacks.loop.gradients import Reading
 from tracenorm.attacks.loop.search import Search
+from tracenorm.attacks.loop.softening import Softening, measure_softening
 from tracenorm.geometry import Noise, Region
 from tracenorm.runtime.runner import Objective, Runner
 
@@ -25,6 +28,8 @@ class Batch:
     """If given, the loss is instead the margin of these classes over the true ones."""
     runner: Runner | None = None
     """If given, it runs the model in place of the search's own."""
+    softening: Softening | None = None
+    """If given, the gradients are soft."""
 
     @staticmethod
     def of(search: Search, rows: Tensor, criterion: losses.Loss, tag: object = 0) -> "Batch":
@@ -48,7 +53,20 @@ class Batch:
     def take(self, kept: Tensor) -> "Batch":
         classes = None if self.target_classes is None else self.target_classes[kept]
         region, noise = self.region.take(kept), self.noise.take(kept)
-        return replace(self, rows=self.rows[kept], region=region, noise=noise, target_classes=classes)
+        softening = self.softening and self.softening.take(kept)
+        rows = self.rows[kept]
+        return replace(self, rows=rows, region=region, noise=noise, target_classes=classes, softening=softening)
+
+    def softened(self, radii: Tensor | None = None) -> "Batch":
+        """With soft gradients for balls of these radii, if the model lets them in."""
+        source = self.search.source
+        if not (source.exists and len(self.rows)):
+            return self
+        radii = self.radii() if radii is None else radii
+        return replace(self, softening=measure_softening(source, self.rows, self.region, self.noise, radii))
+
+    def radii(self) -> Tensor:
+        return self.region.clean.new_full((len(self.rows),), self.region.eps)
 
     def loss(self, logits: Tensor, place: slice = slice(None)) -> Tensor:
         problem, rows = self.search.problem, self.rows[place]
@@ -61,9 +79,11 @@ class Batch:
             goals = problem.soft_labels[rows]
         return self.criterion(logits, goals)
 
-    def read(self, images: Tensor, gradient: bool = False) -> Reading:
-        """With `gradient`, that of the batch's loss."""
-        return self.read_objective(images, self._loss_column if gradient else None)
+    def read(self, images: Tensor, gradient: bool = False, progress: float = 0) -> Reading:
+        """With `gradient`, that of the batch's loss. Soft gradients harden with the run's `progress`, from 0 to 1."""
+        mode = partial(self.softening.mode, progress) if self.softening else nullcontext
+        objective = self._loss_column if gradient else None
+        return self.search.source.read(self.rows, images, objective, self.runner, mode=mode)
 
     def read_objective(self, images: Tensor, objective: Objective | None) -> Reading:
         return self.search.source.read(self.rows, images, objective, self.runner)

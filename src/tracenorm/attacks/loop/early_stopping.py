@@ -28,7 +28,8 @@ class EarlyStopping:
     def __init__(self, batch: Batch, patience: float | None) -> None:
         # Only a loss in the logits' own units says how far the goal is.
         in_logits = batch.target_classes is not None or batch.criterion in (losses.logsumexp, losses.margin)
-        self._patience = patience if patience is not None and in_logits and batch.search.stops_early else inf
+        applies = in_logits and batch.search.stops_early and batch.softening is None
+        self._patience = patience if patience is not None and applies else inf
         self._first_gradient: Tensor | None = None
 
     def note(self, reading: Reading, step: int) -> None:

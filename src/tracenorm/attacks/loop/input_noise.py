@@ -36,8 +36,8 @@ class InputNoise(Rule):
 
     def _add_noise(self, batch: Batch, progress: float) -> None:
         self.images, share = self.rule.images, 1 - progress / 0.7
-        self.reports = share <= 0
-        if not self.reports:
+        self.reports = share <= 0 and self.rule.reports
+        if share > 0:
             noise = batch.noise.normal(*self.images.shape[1:])
             deviation = per_image(self.deviation) if isinstance(self.deviation, Tensor) else self.deviation
             self.images = batch.region.clip(self.images.add(noise.to(self.images).mul_(deviation), alpha=share))

@@ -16,7 +16,7 @@ def run(batch: Batch, rule: Rule, steps: int, start: Tensor, alone: bool = False
     rule.begin(batch, start)
     current = _Run(batch, rule, steps)
     for step in range(steps):
-        reading = current.batch.read(rule.images, rule.needs_gradient)
+        reading = current.batch.read(rule.images, rule.needs_gradient, step / steps)
         looks = rule.stops_at_once or host_looks(step, batch.search.device)
         current.report(reading, judge=looks, keep=not current.keeps_last)
         current.early_stopping.note(reading, step)

@@ -1,0 +1,83 @@
+"""The step that `Auto` and `MinNorm` share. It serves any set, and gives each image a radius of its own."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tracenorm.attacks.loop import Rule
+from tracenorm.attacks.loop.batch import Batch
+from tracenorm.attacks.loop.gradients import Reading
+from tracenorm.geometry import Region
+from tracenorm.geometry.ball import per_image, ratio
+
+KNOBS: dict = {}
+THINNING = 0.7
+"""The share of a run over which a widened ball shrinks to the real one."""
+
+
+@dataclass
+class AnnealedStep(Rule):
+    """x <- nearest(x + size * radius * ascent(m)), with m <- momentum * m + g / mean|g| and a size that falls
+    geometrically from `first` to `last`. On a set without a projection it is a Frank-Wolfe step of size / 2.
+
+    With `widening`, the run starts in a ball that many times as wide. A sparse perturbation then starts dense and
+    thins out, rather than staying on the pixels that it chose first.
+    """
+
+    first: float = 2
+    last: float = 0.05
+    momentum: float = 0.5
+    widening: float = 1
+    lazy: float = 0
+
+    def begin(self, batch: Batch, start: Tensor) -> None:
+        self.radii = self.first_radii(batch)
+        self.images = self.latent = batch.region.clip(start)
+        self.velocity = torch.zeros_like(start)
+        if not batch.region.ball.has_projection:
+            self.point = ratio(start - batch.region.clean, per_image(self.radii))
+
+    def step(self, batch: Batch, reading: Reading, step: int, steps: int) -> None:
+        region, gradient = batch.region, _usable(batch.region, self.images, reading.gradient)
+        gradient = ratio(gradient, gradient.abs().mean((1, 2, 3), keepdim=True))
+        self.velocity = gradient.add_(self.velocity, alpha=self.momentum)
+        self.radii = self.next_radii(batch, reading, (step + 1) / steps)
+        size = self.first * (self.last / self.first) ** (step / max(1, steps - 1))
+        if region.ball.has_projection:
+            base = self.images.lerp(self.latent, self.lazy) if self.lazy else self.images
+            self.latent = base.add(self._stride(region), alpha=size)
+            self.images = region.nearest(self.latent, self.radii)
+        else:
+            self.point = self.point.lerp(region.ball.subset(batch.noise).oracle(self.velocity), size / 2)
+            self.images = region.clip(region.clean.addcmul(per_image(self.radii), self.point))
+
+    def first_radii(self, batch: Batch) -> Tensor:
+        return batch.radii() * self._widened(0)
+
+    def next_radii(self, batch: Batch, reading: Reading, progress: float) -> Tensor:
+        return self.radii if self.widening == 1 else batch.radii() * self._widened(progress)
+
+    def _widened(self, progress: float) -> float:
+        factor = self.widening ** max(0, 1 - progress / THINNING)
+        self.reports = factor == 1
+        return factor
+
+    def _stride(self, region: Region) -> Tensor:
+        """One radius along the velocity, but no pixel further than across the box."""
+        if region.ball.name == "linf":
+            return self.velocity.sign().mul_(per_image(self.radii))
+        direction = region.ball.ascent(self.velocity)
+        largest = direction.abs().amax((1, 2, 3))
+        return direction * per_image(torch.minimum(self.radii, ratio(torch.ones_like(largest), largest)))
+
+
+def _usable(region: Region, images: Tensor, gradient: Tensor) -> Tensor:
+    """Without the entries that could not move their pixel. In Linf they take nothing from the others."""
+    if region.ball.name == "linf":
+        return gradient
+    if region.ball.is_sparse or KNOBS.get(
+        "keep"
+    ):  # A pixel that has reached the box's edge still defends its share of the radius.
+        return gradient.where(images != region.clean, region.inward(images, gradient))
+    return region.inward(images, gradient)
