@@ -50,6 +50,13 @@ def test_the_stopped_training_resumes():
     assert torch.load(CHECKPOINT, weights_only=True)["averaging_state"]["n_averaged"] == 16
 
 
+@pytest.mark.parametrize("setting", ["smoothing=0.2", "momentum=0.5"])
+def test_the_stopped_training_is_not_resumed_with_another_attack(setting, capsys):
+    with pytest.raises(SystemExit):
+        train.main([*command_of("training"), f"defense.attack.{setting}", "hydra.run.dir=training"])
+    assert "different work" in capsys.readouterr().err
+
+
 def test_the_results_hold_their_rows_outcomes_and_examples():
     rows = read_results("results")
     figures = [(row.attack, row.norm, row.eps, row.robust_accuracy, row.trusted) for row in rows]

@@ -1,6 +1,7 @@
 """Pretrained models by name, each held to its own library's preprocessing and predictions."""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -35,11 +36,18 @@ def pictures(tmp_path_factory):
     return folder
 
 
-def on_folder(name, folder, count=3, **settings):
-    """The model, the first images as it is shown them, and those files as Pillow opens them."""
+@pytest.fixture
+def photos(request):
+    """Real photos where there are any."""
+    has_photos = os.environ.get("TRACENORM_DATA")
+    return request.getfixturevalue("shared") / "photos" if has_photos else request.getfixturevalue("pictures")
+
+
+def on_folder(name, folder, **settings):
+    """The model, the first three images as it is shown them, and those files as Pillow opens them."""
     model, data = prepare(by_name(name) | settings, {"name": "folder", "path": folder, "labels": False})
-    files = [Image.open(folder / data.test.name(index)).convert("RGB") for index in range(count)]
-    return model, data.test.read(range(count)), files
+    files = [Image.open(folder / data.test.name(index)).convert("RGB") for index in range(3)]
+    return model, data.test.read(range(3)), files
 
 
 def publish(folder, processor, network=transformers.ResNetForImageClassification):
@@ -128,21 +136,20 @@ def test_torchvision_loads_by_name_with_its_normalisation(monkeypatch):
         tracenorm.load("torchvision:squeezenet1_1", factory=nn.Identity)
 
 
-@pytest.mark.parametrize("name", ["resnet18.a1_in1k", pytest.param("resnet50.a1_in1k", marks=pytest.mark.slow)])
-def test_timms_resnets_give_timms_logits(name, shared):
+@pytest.mark.parametrize("name", ["resnet18.a1_in1k", "resnet50.a1_in1k"])
+def test_timms_resnets_give_timms_logits(name, photos):
     network = timm.create_model(name, pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_data_config(model=network))
-    _, images, files = on_folder(f"timm:{name}", shared / "photos")
+    _, images, files = on_folder(f"timm:{name}", photos)
     with torch.no_grad():
         expected = network(torch.stack(list(map(transform, files))))
         torch.testing.assert_close(tracenorm.load(f"timm:{name}")(images), expected, atol=1e-3, rtol=0)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["microsoft/resnet-50", "google/vit-base-patch16-224"])
-def test_pretrained_transformers_give_their_own_predictions(name, shared):
+def test_pretrained_transformers_give_their_own_predictions(name, photos):
     network = transformers.AutoModelForImageClassification.from_pretrained(name)
-    model, images, files = on_folder(f"hf:{name}", shared / "photos", count=6)
+    model, images, files = on_folder(f"hf:{name}", photos)
     with torch.no_grad():
         expected = network(**transformers.AutoImageProcessor.from_pretrained(name)(files, return_tensors="pt")).logits
         logits = tracenorm.load(f"hf:{name}")(images)
@@ -155,7 +162,15 @@ def test_pretrained_transformers_give_their_own_predictions(name, shared):
 def test_a_raw_model_is_refused_until_it_is_wrapped(library, tmp_path):
     raw = timm.create_model("test_resnet") if library == "timm" else publish(tmp_path, transformers.ViTImageProcessor())
     images, labels = torch.rand(2, 3, 32, 32), torch.tensor([0, 1])
-    with pytest.raises(InputError, match=rf'tracenorm\.load\("{library}:NAME"\).*Normalize'):
-        tracenorm.FGSM(0.1)(raw, images, labels)
+    for model in (raw, nn.DataParallel(raw), torch.compile(raw, backend="eager")):
+        with pytest.raises(InputError, match=rf'tracenorm\.load\("{library}:NAME"\).*Normalize'):
+            tracenorm.FGSM(0.1)(model, images, labels)
     wrapped = nn.Sequential(torchvision.transforms.Normalize(*IMAGENET), raw)
     assert tracenorm.FGSM(0.1)(wrapped, images, labels).images.shape == images.shape
+
+
+@pytest.mark.parametrize(("given", "warns"), [({}, True), ({"mean": 0, "std": 1}, False)])
+def test_a_factorys_raw_model_gets_a_warning_until_its_normalisation_is_given(given, warns, pictures, caplog):
+    settings = {"source": "custom", "factory": lambda: timm.create_model("test_resnet"), "size": 32}
+    prepare(settings | given, {"name": "folder", "path": pictures, "labels": False})
+    assert ("raw timm model" in caplog.text) == warns

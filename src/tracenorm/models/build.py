@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,9 @@ from tracenorm.models.saved import Saved
 from tracenorm.models.settings import class_list, image_size
 from tracenorm.models.sources import SOURCES, Network, explained
 from tracenorm.models.weights import align, find_weights, load_weights
+from tracenorm.runtime.raw_models import library_of
+
+log = logging.getLogger(__name__)
 
 # Choices that change what a network computes and leave no mark on its weights.
 _UNMARKED = {
@@ -149,6 +153,12 @@ def _build(
     if classes not in (None, outputs) or (names and len(names) != outputs):
         raise InputError(f"The model has {outputs} outputs; make model.classes and model.class_names agree with it.")
     mean, std = statistics(settings, stored, known, data, foreign, shape[0])
+    if settings["source"] == "custom" and not training and "mean" not in settings and library_of(network.module):
+        log.warning(
+            "The factory returns a raw %s model, which is given images in [0, 1]. If it expects normalised "
+            "ones, set model.mean and model.std; if not, model.mean=0 model.std=1 turns this warning off.",
+            library_of(network.module),
+        )
 
     layers: dict[str, nn.Module] = {}
     if menet is not None:

@@ -7,10 +7,17 @@ from tracenorm.errors import InputError
 _PREFIXES = {"timm": "timm", "transformers": "hf"}
 
 
-def refuse_raw(model: nn.Module) -> None:
-    """Only the outermost module counts: whoever wrapped or subclassed the model has seen to its input."""
+def library_of(model: nn.Module) -> str | None:
+    """timm or transformers, for a model straight from it. Whoever wrapped or subclassed one has seen to its input."""
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return library_of(model.module)
+    model = model._modules.get("_orig_mod") or model  # torch.compile's wrapper
     library = type(model).__module__.partition(".")[0]
-    if library in _PREFIXES:
+    return library if library in _PREFIXES else None
+
+
+def refuse_raw(model: nn.Module) -> None:
+    if library := library_of(model):
         raise InputError(
             f"A {library} model expects normalised images, and attacks give it images in [0, 1]; use "
             f'tracenorm.load("{_PREFIXES[library]}:NAME"), or nn.Sequential(Normalize(mean, std), model) with '

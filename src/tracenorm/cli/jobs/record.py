@@ -51,12 +51,20 @@ class Record:
 
     def differences(self, work: Mapping[str, Any]) -> list[str]:
         """The keys in which `work` is other work. A setting that only one side knows counts as null on the other."""
-        # The first release kept no digest of a factory's code, and its training runs still resume.
-        keys = [key for key in {**self.work, **work} if key in self.work or key != "fingerprint.code"]
-        return [key for key in keys if str(self.work.get(key)) != str(work.get(key))]
+        if self.work.get("program") == "train" and "fingerprint.code" not in self.work:
+            work = _as_first_release(work, self.work)
+        return [key for key in {**self.work, **work} if str(self.work.get(key)) != str(work.get(key))]
 
     def finished(self, folder: Path) -> bool:
         return self.products is not None and all((folder / name).exists() for name in self.products)
+
+
+def _as_first_release(work: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Training's work without the fingerprints that the first release did not keep, so that its runs resume."""
+    then, now = (each.get("fingerprint.attacks", []) for each in (stored, work))
+    if len(then) == len(now):  # A newer setting that the user gives still differs under its own key.
+        now = [{name: today.get(name) for name in earlier} for earlier, today in zip(then, now, strict=True)]
+    return {**work, "fingerprint.code": None, "fingerprint.attacks": now}
 
 
 def is_under(key: str, parents: Iterable[str]) -> bool:
