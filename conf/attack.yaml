@@ -9,6 +9,9 @@ defaults:
   - optional experiment/scale@_global_: ${experiment}/${data}-${attack}
 
 checkpoint: null # a file, a folder, hf:NAME, timm:NAME, torchvision:NAME, or a list of these
+name: null # what the tables call the model
+names: null # the same for several: [A,B] in the order of the checkpoints, or {PATH:A,PATH:B}
+threats: null # radii by norm, as in {linf:4/255,nuclear:[1,3]}; Auto attacks each, and null asks for MinNorm's curve
 samples: null # null attacks the whole test set
 subset: random # how the samples are drawn: random, correct (correctly classified only) or first
 seed: 0 # of the subset, the targets and the attacks
@@ -33,8 +36,15 @@ trainer:
 hydra:
   help:
     header: |
-      Attack image classifiers, and write their robust accuracy to results.csv.
+      How robust is this image classifier? Prints the answer, and writes results.csv and report.html.
 
         tracenorm-attack checkpoint=PATH
-        tracenorm-attack checkpoint=PATH attack=fwnucl attack.eps=[1,3,5] samples=1000
-        tracenorm-attack -m checkpoint=A,B attack=fwnucl,pgd,fgsm
+            a model from tracenorm-train, on its own data and radii
+        tracenorm-attack checkpoint=hf:NAME data=folder data.path=photos 'threats={linf:4/255,nuclear:5}'
+            a published model (also timm:NAME, torchvision:NAME), on your images and radii
+        tracenorm-attack checkpoint=weights.pt model=custom model.factory=my_module.build data=cifar10
+            your own network
+        tracenorm-attack checkpoint=PATH 'threats={nuclear:null}' samples=200
+            accuracy at every radius, to help you choose one
+        tracenorm-attack 'checkpoint=[A,B]' 'names=[standard,robust]' samples=1000
+            several models side by side

@@ -8,7 +8,7 @@ import pytest
 import tracenorm
 
 SOURCE = Path(tracenorm.__file__).parent
-ORDER = ["geometry", "runtime", "attacks", "models", "results", "data", "training", "evaluation", "report", "cli"]
+ORDER = ["geometry", "runtime", "attacks", "models", "data", "results", "training", "report", "evaluation", "cli"]
 FRAMEWORKS = {
     "torch": {"geometry", "runtime", "attacks", "models", "data", "training", "evaluation", "cli"},
     "pytorch_lightning": {"data", "training", "evaluation", "cli"},

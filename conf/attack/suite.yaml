@@ -12,7 +12,9 @@ members:
   auto_nuclear:
     norm: nuclear
 
-# For every member that leaves them null.
+eps: null # The members differ in their norms, so threats= gives the radii.
+
+# For every member that leaves them null, and for the attacks of threats=.
 loss: null
 seed: null
 draws: null

@@ -1,30 +1,29 @@
 """How robust is this image classifier, really?
 
 Names load on first use, so that importing the package (which Hydra does for `--help`) does not import torch.
+Editors and type checkers read them from `__init__.pyi`, which is also the list of what loads.
 """
 
+import ast
 from importlib import import_module
+from importlib.resources import files
 from typing import Any
 
 __version__ = "0.1.0"
 
-_EXPORTS = {
-    "attacks": "APGD Attack Auto BlindSpot CarliniWagner DeepFool FGM FGSM FWNucl IFGSM JSMA MIFGSM PGD "
-    "PGDNucl Result Square diagnose",
-    "runtime": "BPDA EOT ReferenceModel",
-    "geometry": "Ball GroupBall LpBall NuclearBall SchattenBall",
-    "models.checkpoint": "load",
-    "evaluation": "AttackCallback",
-    "errors": "InputError",
+_HOMES = {
+    alias.name: str(line.module)
+    for line in ast.parse(files(__name__).joinpath("__init__.pyi").read_bytes()).body
+    if isinstance(line, ast.ImportFrom)
+    for alias in line.names
 }
-_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tracenorm' has no attribute {name!r}")
-    return getattr(import_module(f"tracenorm.{_HOMES[name]}"), name)
+    return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -12,12 +12,12 @@ import torch
 from linear_task import Linear, linf_distances, sample
 from PIL import Image
 
-from tracenorm.cli import attack_run
 from tracenorm.cli.attack import main
 from tracenorm.cli.attack_inputs import expand
 from tracenorm.cli.report import print_results
 from tracenorm.data import prepare
-from tracenorm.evaluation.callback import AttackCallback
+from tracenorm.evaluation import folder as publishing
+from tracenorm.evaluation.evaluator import Evaluator
 from tracenorm.models.checkpoint import save
 from tracenorm.results import load_examples, load_outcomes, read_results, read_transfer
 
@@ -25,7 +25,7 @@ IMAGES, LABELS = sample(61)
 DISTANCES = linf_distances(IMAGES, LABELS).numpy()
 MODEL = "model=custom model.factory=linear_task.Linear"
 OWN = f"{MODEL} checkpoint=a.pt data=npz data.path=task.npz"
-DRAW = attack_run._draw
+DRAW, WRITE_REPORT = publishing._draw, publishing.write_report
 
 
 def write_data(path, images=IMAGES, labels=LABELS):
@@ -36,7 +36,8 @@ def write_data(path, images=IMAGES, labels=LABELS):
 def attack(tmp_path, monkeypatch):
     """Runs the command in a folder with task.npz and the weights a.pt and b.pt, and returns its rows."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(attack_run, "_draw", lambda *_: None)
+    monkeypatch.setattr(publishing, "_draw", lambda *_: None)
+    monkeypatch.setattr(publishing, "write_report", lambda *_: None)
     write_data("task.npz")
     torch.save(Linear().state_dict(), "a.pt")
     torch.save(Linear(tilt=0.7).state_dict(), "b.pt")
@@ -73,7 +74,7 @@ def test_the_default_suite_finds_the_closed_form_accuracy(attack, capsys):
 
 
 def test_a_list_of_radii_with_full_strength_examples_and_their_pictures(attack, monkeypatch):
-    monkeypatch.setattr(attack_run, "_draw", DRAW)
+    monkeypatch.setattr(publishing, "_draw", DRAW)
     none, some = attack(f"{OWN} attack=fgsm attack.eps=[0,8/255] attack.early_stop=false", "out")
     assert (none.robust_accuracy, none.mean_l2) == (none.clean_accuracy, 0)
     assert (some.eps, some.mean_l2, some.mean_pixels) == pytest.approx((8 / 255, 8 * 8 / 255, 64), rel=1e-4)
@@ -161,7 +162,7 @@ def test_a_model_near_chance_stops_the_run_unless_allowed(attack, capsys):
 
 
 def test_transfer_scores_every_target_on_the_sources_examples(attack, monkeypatch):
-    monkeypatch.setattr(attack_run, "_draw", DRAW)
+    monkeypatch.setattr(publishing, "_draw", DRAW)
     rows = attack(f"{OWN} checkpoint=[a.pt,b.pt] transfer=true attack=fgsm attack.eps=0.01 chunk=25", "out")
     matrix = {(line.source, line.target): line for line in read_transfer("out")}
     images = IMAGES.clone().requires_grad_()
@@ -190,15 +191,15 @@ def test_saved_images_fool_the_model_and_lie_in_the_ball_when_read_back(attack):
 @pytest.mark.parametrize("noise", [0, 0.3])
 def test_a_broken_run_resumes_from_its_last_chunk_with_equal_results(attack, monkeypatch, noise):
     options = f"{OWN} +model.args.noise={noise} attack=pgd attack.eps=[0.005,0.01] chunk=16"
-    unbroken, original, attacked = attack(options), AttackCallback.attack_chunk, []
+    unbroken, original, attacked = attack(options), Evaluator._attack, []
 
-    def breaks_once(self, network, chunk):
+    def breaks_once(self, cells, chunk, shared):
         attacked.append(int(chunk.indices[0]))
         if len(attacked) == 3:
             raise KeyboardInterrupt
-        return original(self, network, chunk)
+        return original(self, cells, chunk, shared)
 
-    monkeypatch.setattr(AttackCallback, "attack_chunk", breaks_once)
+    monkeypatch.setattr(Evaluator, "_attack", breaks_once)
     with pytest.raises(SystemExit):
         attack(options, "out")
     with pytest.raises(SystemExit):  # other work may not take over the finished chunks

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tracenorm.errors import InputError
+from tracenorm.flags import REVISIONS
 from tracenorm.results import (
     Examples,
     Row,
@@ -26,7 +27,6 @@ from tracenorm.results import (
     worst_cases,
     write_results,
 )
-from tracenorm.results.rows import REVISIONS
 from tracenorm.results.sheets import read_sheet, write_sheet
 
 

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 from made_up_results import row
 
+from tracenorm.flags import REVISIONS
 from tracenorm.results import worst_cases
-from tracenorm.results.rows import REVISIONS
 
 STEPS = {"fgsm": 1, "auto": None, "min_norm": None}
 BLOCKED = "zero_gradients"

@@ -23,6 +23,7 @@ def attack(cfg: DictConfig, job: Job) -> None:
         evaluation.evaluate()
     if job.is_first and not job.in_sweep:  # A sweep prints one table at its end.
         print_results(job.folder)
+        print(f"Report: {job.folder / 'report.html'}")
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -1,27 +1,34 @@
 """One run of tracenorm-attack: check every input first, then evaluate model after model."""
 
-import platform
-import shutil
-from collections.abc import Sequence
-from importlib.metadata import version
-from pathlib import Path
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
-import torch
 from omegaconf import DictConfig, OmegaConf
-from rich.markup import escape
-from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from tracenorm.cli.attack_config import Suite, build_suite
+from tracenorm.cli.attack_config import build_suite, model_names, with_threats
 from tracenorm.cli.attack_inputs import Loader, expand
 from tracenorm.cli.jobs.job import Job
 from tracenorm.data import ImageData
 from tracenorm.errors import InputError
-from tracenorm.evaluation.recorder import PROGRESS, Holder, Recorder
+from tracenorm.evaluation.bar import progress_bar
+from tracenorm.evaluation.chunks import Chunk
+from tracenorm.evaluation.evaluator import Evaluator
+from tracenorm.evaluation.folder import publish
+from tracenorm.evaluation.recorder import Holder, Recorder
+from tracenorm.evaluation.rows import versions, write_rows
+from tracenorm.evaluation.saved_images import write_index
 from tracenorm.evaluation.selection import Selection
+from tracenorm.evaluation.stored_images import StoredImages
+from tracenorm.evaluation.suite import Suite
+from tracenorm.evaluation.tally import Tally
 from tracenorm.evaluation.transfer import Target, transfer_rows
-from tracenorm.results import Row, TransferRow, load_examples, load_outcomes, write_results
+from tracenorm.models.build import Model
+from tracenorm.results import Row, TransferRow
+from tracenorm.results.labels import label_order_warning
 from tracenorm.runtime import ReferenceModel
+
+log = logging.getLogger(__name__)
 
 
 class AttackRun:
@@ -35,6 +42,7 @@ class AttackRun:
                 raise InputError(f"{switch}={settings[switch]} is not usable; give true or false.")
         self.selection = Selection(*(settings[key] for key in ("samples", "subset", "targets", "chunk", "seed")))
         self.sources: Sequence[str | None] = expand(settings["checkpoint"]) if settings["checkpoint"] else [None]
+        self.names = model_names(settings["name"], settings["names"], self.sources)
         transfer = settings["transfer"]
         others = [] if not transfer or transfer is True else expand(transfer)
         self.target_names = list(dict.fromkeys([*self.sources, *others])) if transfer else []
@@ -42,111 +50,123 @@ class AttackRun:
             raise InputError("Transfer needs two models; give checkpoint=[A,B], or the targets as transfer=[B,C].")
         self.loader = Loader(settings.get("model"), settings["data"], keep=max(1, len(self.target_names)))
         self.indices: dict[str | None, list[int]] = {}
+        self.suites: dict[str | None, Suite] = {}
 
     def check(self) -> dict[str, Any]:
         """Refuse bad input before any attack runs, and return the fingerprints of the work."""
         prints: dict[str, list[Any]] = {"weights": [], "data": [], "attacks": []}
-        for name in self.sources:
-            model, data = self.loader.load(name)
-            suite, subject = self._suite(data), ReferenceModel(model.module.to(self.job.device))
+        for source in self.sources:
+            model, data = self.loader.load(source)
+            self.suites[source] = self._suite(data)
             if self.settings["save_images"] and data.info.shape[0] > 4:
                 raise InputError(f"A PNG file cannot hold {data.info.shape[0]} channels; leave out save_images.")
-            if not self.settings["allow_chance"]:
-                self.selection.check_fit(name or model.name, subject, data, self.job.device)
-            self.indices[name] = self.selection.choose(subject, data, self.job.device)
+            self.indices[source] = self._fit_images(source, model, data).choose()
             prints["weights"].append(model.fingerprint())
             prints["data"].append(data.fingerprint())
-            prints["attacks"].append([attack.describe() for attack in suite.attacks.values()])
+            prints["attacks"].append(self.suites[source].describe())
             for other in self.target_names:
-                target, own = self.loader.load(other, like=name)
-                Target.of(other or target.name, target, own, data)
-                if other not in self.sources and name == self.sources[0]:
+                target, own = self.loader.load(other, like=source)
+                _target(other, target, own, data)
+                if other not in self.sources and source == self.sources[0]:
                     prints["weights"].append(target.fingerprint())
-                    if not self.settings["allow_chance"]:
-                        fit = ReferenceModel(target.module.to(self.job.device))
-                        self.selection.check_fit(str(other), fit, own, self.job.device)
+                    self._fit_images(other, target, own)
         return prints
 
     def evaluate(self) -> None:
+        job = self.job
         rows: list[Row] = []
         transfer: list[TransferRow] = []
-        for number, name in enumerate(self.sources):
-            targets = self._targets(name)
-            for row in self._evaluate(number, name, targets):
-                rows.append(row)
-                transfer += transfer_rows(row, load_outcomes(row.outcomes), targets)
-        if self.job.is_first:
-            _draw(self.job.folder, rows, transfer)
-            write_results(self.job.folder, rows, transfer)
-            shutil.rmtree(self.job.folder / PROGRESS)
+        total = sum(len(self.indices[source]) * len(self.suites[source].attacks) for source in self.sources)
+        shown = job.is_first and self.settings["trainer"]["enable_progress_bar"]
+        with progress_bar(total, shown, job.report_progress) as advance:
+            for number, source in enumerate(self.sources):
+                evaluator, tallies = self._attack(number, source, advance)
+                if job.is_first:
+                    own = self._rows(source, evaluator, tallies)
+                    rows += own
+                    transfer += [line for row in own for line in transfer_rows(row, evaluator.transfer)]
+        if job.is_first:
+            publish(job.folder, rows, transfer, page=not job.in_sweep)  # A sweep has one page, at its top.
 
     def _suite(self, data: ImageData) -> Suite:
-        return build_suite(self.settings["attack"], data.config, self.selection.seed, bool(self.target_names))
+        config, threats = self.settings["attack"], self.settings["threats"]
+        run = (data.config, self.selection.seed, bool(self.target_names))
+        if threats is None:
+            return build_suite(config, *run)
+        return with_threats(threats, self.job.hydra.overrides.task, config, *run)
 
-    def _targets(self, source: str | None) -> list[Target]:
-        data = self.loader.load(source)[1]
-        loaded = ((name, *self.loader.load(name, like=source)) for name in self.target_names)
-        return [Target.of(name or model.name, model, own, data) for name, model, own in loaded]
+    def _images(self, model: Model, data: ImageData) -> StoredImages:
+        return StoredImages(data, self.selection, ReferenceModel(model.module.to(self.job.device)), self.job.device)
 
-    def _evaluate(self, number: int, name: str | None, targets: Sequence[Target]) -> list[Row]:
-        job, selection, indices = self.job, self.selection, self.indices[name]
-        model, data = self.loader.load(name)
-        suite = self._suite(data)
-        shown = job.is_first and self.settings["trainer"]["enable_progress_bar"]
-        columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
-        with Progress(*columns, disable=not shown, refresh_per_second=2) as progress:
-            prefix = f"{number + 1}/{len(self.sources)} " if len(self.sources) > 1 else ""
-            bars = {key: progress.add_task(escape(prefix + key), total=len(indices)) for key in suite.attacks}
-            recorder = Recorder(
-                suite.attacks,
-                suite.radii,
-                folder=job.folder,
-                number=number,
-                targets=targets,
-                saves_images=self.settings["save_images"],
-                advance=lambda key, images: progress.advance(bars[key], images * trainer.world_size),
-            )
-            trainer = job.trainer(callbacks=[recorder], enable_progress_bar=False, enable_checkpointing=False)
-            share = (job.device, trainer.global_rank, trainer.world_size)
-            trainer.test(
-                Holder(model.module),
-                selection.chunks(ReferenceModel(model.module), data, indices, *share),
-                verbose=False,
-            )
-        if not job.is_first:
-            return []
-        aim = "" if selection.targets is None else f"targets={selection.targets}"
-        whole = len(indices) == len(data.test) and selection.subset != "correct"
-        rows = recorder.rows(
-            data,
-            data.info.class_names or (model.vocabularies or [()])[-1],
-            suite.names,
-            aim + f" (seed {selection.seed})" * (selection.targets == "random"),
-            checkpoint=name or model.name,
+    def _fit_images(self, source: str | None, model: Model, data: ImageData) -> StoredImages:
+        images = self._images(model, data)
+        if not self.settings["allow_chance"]:
+            images.check_fit(source or model.name)
+        return images
+
+    def _attack(
+        self, number: int, source: str | None, advance: Callable[[str, int], None]
+    ) -> tuple[Evaluator, list[Tally]]:
+        model, data = self.loader.load(source)
+        images, indices = self._images(model, data), self.indices[source]
+        prefix = f"{number + 1}/{len(self.sources)} " if len(self.sources) > 1 else ""
+        evaluator = Evaluator(
+            images.model,
+            self.suites[source],
+            self.job.folder,
+            number,
+            saves_images=self.settings["save_images"],
+            transfer=[_target(other, *self.loader.load(other, like=source), data) for other in self.target_names],
+            advance=lambda name, count: advance(prefix + name, count * trainer.world_size),
+        )
+        recorder = Recorder(evaluator)
+        trainer = self.job.trainer(callbacks=[recorder], enable_progress_bar=False, enable_checkpointing=False)
+
+        def chunks() -> Iterator[Chunk]:
+            # This starts only once the Trainer has given each process its rank and its device.
+            evaluator.examine(images.probe(indices).to(trainer.strategy.root_device))
+            yield from images.chunks(indices, trainer.global_rank, trainer.world_size)
+
+        trainer.test(Holder(model.module), chunks(), verbose=False)
+        return evaluator, [tally for tallies in recorder.tallies.values() for tally in tallies]
+
+    def _rows(self, source: str | None, evaluator: Evaluator, tallies: Sequence[Tally]) -> list[Row]:
+        model, data = self.loader.load(source)
+        class_names = data.info.class_names or (model.vocabularies or [()])[-1]
+        if warning := label_order_warning(tallies[0].outcomes, class_names):
+            log.warning("Warning for %s: %s", source or model.name, warning)
+        if evaluator.saves_images:
+            for cell, tally in zip(evaluator.cells, tallies, strict=True):
+                write_index(self.job.folder / "images" / cell.stem, tally.outcomes, data.test.name)
+        return write_rows(
+            self.job.folder,
+            evaluator.suite,
+            evaluator.cells,
+            tallies,
+            class_names=class_names,
+            aim=self.selection.aim,
+            checkpoint=source or model.name,
+            name=self.names[source],
             model=model.name,
             defense=model.defense.get("name", ""),
             train_seed=model.defense.get("seed"),
-            subset="all" if whole else selection.subset,
+            data=data.info.name,
+            labels="predicted" if data.test.labels is None else "true",
+            subset=self.selection.subset_of(len(self.indices[source]), len(data.test)),
             weights=model.fingerprint(),
-            command=job.command,
-            versions=_versions(job.device),
+            command=self.job.command,
+            versions=versions(self.job.device),
         )
-        return list(rows)
 
 
-def _versions(device: torch.device) -> str:
-    packages = ("tracenorm", "torch", "torchvision", "pytorch-lightning", "numpy")
-    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{platform.machine()} {device.type}"
-    return ", ".join(
-        [*(f"{name} {version(name)}" for name in packages), f"python {platform.python_version()}", hardware]
-    )
-
-
-def _draw(folder: Path, rows: Sequence[Row], transfer: Sequence[TransferRow]) -> None:
-    from tracenorm.report import draw_examples, draw_transfer
-
-    for row in rows:
-        title = f"{row.attack}, {row.norm}" + ("" if row.eps is None else f" {row.eps:.3g}")
-        draw_examples(load_examples(row.outcomes), folder / "examples" / f"{Path(row.outcomes).stem}.png", title)
-    if transfer:
-        draw_transfer(transfer, folder / "transfer.png")
+def _target(name: str | None, model: Model, data: ImageData, source: ImageData) -> Target:
+    """`data` is the source's data set as this model sees it."""
+    name = name or model.name
+    own, other = ((each.info.shape[0], each.info.classes, len(each.test)) for each in (data, source))
+    if own != other:
+        raise InputError(
+            f"{name} has (channels, classes, test images) {own} where another model has {other}; "
+            "transfer only between models for the same task."
+        )
+    size = None if data.info.shape == source.info.shape else data.info.shape[1:]
+    return Target(name, ReferenceModel(model.module), data.test.labels, size)

@@ -15,7 +15,7 @@ from tracenorm.cli.jobs.job import Job
 from tracenorm.data import prepare
 from tracenorm.data.module import ImageDataModule
 from tracenorm.errors import InputError
-from tracenorm.evaluation import AttackCallback
+from tracenorm.evaluation.callback import AttackCallback
 from tracenorm.models.checkpoint import describe
 from tracenorm.models.menet import MENet
 from tracenorm.models.saved import read_saved

@@ -1,5 +1,4 @@
-"""Attacks as a Lightning callback, and the evaluation of whole test sets that the command line runs with it."""
+"""One evaluator below three doors: `evaluate`, `AttackCallback` and the command line, which runs the callback.
 
-from tracenorm.evaluation.callback import AttackCallback
-
-__all__ = ["AttackCallback"]
+This file imports nothing, so that `evaluate` does not bring in Lightning.
+"""

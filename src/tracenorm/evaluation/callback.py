@@ -1,21 +1,27 @@
-"""Robust accuracy in any Lightning Trainer."""
+"""Robust accuracy in any Lightning Trainer: the evaluator's door for a LightningModule."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from time import perf_counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.utilities import rank_zero_warn
-from torch import Tensor, distributed, nn
+from torch import Tensor, distributed
 from torch.utils.data import DistributedSampler, RandomSampler, SequentialSampler
 
-from tracenorm.attacks import Result, diagnose
-from tracenorm.errors import InputError, non_negative
-from tracenorm.evaluation.tally import AnyAttack, Chunk, Tally, add_up, images_per_chunk, tally
-from tracenorm.flags import MEANINGS
+from tracenorm.errors import InputError
+from tracenorm.evaluation.chunks import OPENING, Chunk, Chunker, probe
+from tracenorm.evaluation.digests import behaviour
+from tracenorm.evaluation.evaluator import Evaluator
+from tracenorm.evaluation.folder import scratch
+from tracenorm.evaluation.given_images import as_chunk
+from tracenorm.evaluation.result import Evaluation
+from tracenorm.evaluation.rows import model_columns, write_rows
+from tracenorm.evaluation.suite import Attacks, Suite
+from tracenorm.evaluation.tally import Tally
+from tracenorm.flags import MEANINGS, is_trusted
+from tracenorm.results.labels import label_order_warning
 from tracenorm.runtime import ReferenceModel
 
 
@@ -23,7 +29,8 @@ class AttackCallback(Callback):
     """Attacks the validation and test batches, and logs `{val,test}/NAME/robust_accuracy` and `.../clean_accuracy`.
 
     Batches start with (images in [0, 1], labels), and the module's `forward` gives logits. After each epoch,
-    `tallies[NAME]` holds the per-image outcomes, one `Tally` for each radius, on every process.
+    `tallies[NAME]` holds the per-image outcomes, one `Tally` for each radius, on every process, and
+    `evaluation` the rows that `tracenorm.evaluate` would give.
 
     Args:
         attacks: one attack, a list (named by their classes, in lower case), or a dict from names to attacks.
@@ -36,7 +43,7 @@ class AttackCallback(Callback):
 
     def __init__(
         self,
-        attacks: AnyAttack | Sequence[AnyAttack] | Mapping[str, AnyAttack],
+        attacks: Attacks,
         *,
         radii: Mapping[str, Sequence[float | str]] | None = None,
         samples: int | None = None,
@@ -44,27 +51,28 @@ class AttackCallback(Callback):
         network: str = "",
         dataloader_idx: int = 0,
     ) -> None:
-        self.attacks = dict(attacks) if isinstance(attacks, Mapping) else _by_name(attacks)
-        self.radii = {name: [non_negative("eps", eps) for eps in each] for name, each in (radii or {}).items()}
-        if unknown := self.radii.keys() - self.attacks.keys():
-            raise InputError(f"radii names {sorted(unknown)}, which are not attacks; use {list(self.attacks)}.")
+        self.suite = Suite.of(attacks, radii)
+        if not self.suite.attacks:
+            raise InputError("AttackCallback has no attack; give one such as tracenorm.PGD('8/255').")
         if every_n_epochs < 1 or (samples is not None and samples < 1):
             raise InputError("samples and every_n_epochs must be at least 1; leave them out to attack everything.")
         self.samples, self.every_n_epochs = samples, every_n_epochs
         self.network, self.dataloader_idx = network, dataloader_idx
         self.tallies: dict[str, list[Tally]] = {}
-        self._active = False
+        self._epoch: _Epoch | None = None
+        self._write_rows: Callable[..., Any] | None = None
 
-    def at_radii(self, name: str) -> list[AnyAttack]:
-        attack = self.attacks[name]
-        return [replace(attack, eps=eps) for eps in self.radii[name]] if name in self.radii else [attack]
+    @property
+    def evaluation(self) -> Evaluation | None:
+        """The last epoch that was attacked, as `tracenorm.evaluate` returns it."""
+        return Evaluation(self._write_rows(scratch())) if self._write_rows else None
 
     def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         rests = trainer.state.fn == "fit" and (trainer.current_epoch + 1) % self.every_n_epochs
-        self._active = not trainer.sanity_checking and not rests
-        self._parts: list[dict[str, list[Tally]]] = []
-        self._waiting: list[tuple[Tensor, Tensor, Tensor]] = []
-        self._seen = 0
+        self._epoch, self._seen = None, 0
+        if not trainer.sanity_checking and not rests:
+            model = ReferenceModel(pl_module.get_submodule(self.network))
+            self._epoch = _Epoch(Evaluator(model, self.suite), trainer.world_size, pl_module.device)
 
     def on_test_batch_end(
         self,
@@ -75,78 +83,59 @@ class AttackCallback(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        if not self._active or dataloader_idx != self.dataloader_idx:
-            return
-        if isinstance(batch, Chunk):
-            self._parts.append(self.attack_chunk(pl_module.get_submodule(self.network), batch))
-            return
-        if not isinstance(batch, Sequence) or len(batch) < 2 or not all(isinstance(part, Tensor) for part in batch[:2]):
-            raise InputError("AttackCallback needs batches that start with (images, labels); change the loader's.")
-        images, labels = batch[:2]
-        if self._waiting and self._waiting[0][0].shape[1:] != images.shape[1:]:
-            self._attack_waiting(trainer, pl_module)
-        indices, mine = self._positions(trainer, len(images))
-        if mine.any():
-            self._waiting.append((images[mine], labels[mine], indices[mine].to(images.device)))
-        if sum(len(part[0]) for part in self._waiting) >= images_per_chunk(images.shape[1:], images.device):
-            self._attack_waiting(trainer, pl_module)
+        if self._epoch and dataloader_idx == self.dataloader_idx:
+            images = as_chunk(batch)
+            indices, mine = self._positions(trainer, images.size)
+            self._epoch.add(images._replace(indices=indices.to(images.indices)).take(mine), self._seen >= OPENING)
 
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not self._active:
+        epoch, self._epoch = self._epoch, None
+        if not epoch or (first := epoch.close()) is None:
             return
-        self._attack_waiting(trainer, pl_module)
-        everyone = [self._parts] * trainer.world_size
-        if trainer.world_size > 1:
-            with torch.inference_mode(False):
-                distributed.all_gather_object(everyone, self._parts)
-        if chunks := [part for parts in everyone for part in parts]:
-            by_radius = {name: zip(*(chunk[name] for chunk in chunks), strict=True) for name in self.attacks}
-            self.tallies = {name: list(map(add_up, parts)) for name, parts in by_radius.items()}
-            self.report(pl_module, "test" if trainer.testing else "val")
+        tallies, model = self.finish(trainer, epoch.evaluator), epoch.evaluator.model
+        logits = behaviour(model, first, self.suite.seed)
+        self._write_rows = partial(
+            write_rows,
+            suite=self.suite,
+            cells=epoch.evaluator.cells,
+            tallies=tallies,
+            subset="first" if self.samples else "all",
+            command=type(self).__name__,
+            **model_columns(pl_module.get_submodule(self.network), model, logits, pl_module.device),
+        )
+        if trainer.state.fn != "fit" and (warning := label_order_warning(tallies[0].outcomes)):
+            rank_zero_warn(warning)
+        self.report(pl_module, "test" if trainer.testing else "val")
 
     on_validation_epoch_start = on_test_epoch_start
     on_validation_batch_end = on_test_batch_end
     on_validation_epoch_end = on_test_epoch_end
 
-    def attack_chunk(self, network: nn.Module, chunk: Chunk) -> dict[str, list[Tally]]:
-        # What a ReferenceModel learns stays within the chunk, so outcomes do not depend on which chunks came before.
-        subject = ReferenceModel(network)
-        return {name: self.run(name, subject, chunk) for name in self.attacks}
-
-    def run(self, name: str, subject: ReferenceModel, chunk: Chunk) -> list[Tally]:
-        """One attack on one chunk: a tally for each radius."""
-        attack, start = self.attacks[name], perf_counter()
-        if name in self.radii:
-            results = attack.curve(subject, chunk.images, chunk.labels, self.radii[name], chunk.targets, chunk.indices)
-        else:
-            results = [attack(subject, chunk.images, chunk.labels, chunk.targets, chunk.indices)]
-        # One call serves all radii, so its time is shared out by the model passes that each radius added.
-        passes = np.array([int(result.passes.sum()) for result in results])
-        if attack.stops_early and not subject.traits.random:
-            passes[passes.argsort(stable=True)] = np.diff(np.sort(passes), prepend=0)
-        pace = (perf_counter() - start) / int(passes.sum())
-        return [
-            self.judge(name, each, subject, chunk, result, pace * spent)
-            for each, result, spent in zip(self.at_radii(name), results, passes.tolist(), strict=True)
-        ]
-
-    def judge(
-        self, name: str, attack: AnyAttack, subject: ReferenceModel, chunk: Chunk, result: Result, seconds: float
-    ) -> Tally:
-        if chunk.first:
-            result = diagnose(subject, chunk.images, chunk.labels, attack, result, chunk.targets, chunk.indices)
-        return tally(attack, subject, chunk, result, seconds)
+    def finish(self, trainer: Trainer, evaluator: Evaluator) -> list[Tally]:
+        """Join the processes' shares and set `tallies`. The first process checks, so that all agree on the flags."""
+        _, *others = _gathered(evaluator.shares, trainer.world_size)
+        tallies = None
+        if trainer.is_global_zero:
+            for shares in others:
+                evaluator.merge(shares)
+            tallies = evaluator.finish(checks=trainer.state.fn != "fit")
+        tallies = _gathered(tallies, trainer.world_size)[0]
+        self.tallies = {member: [] for member in self.suite.attacks}
+        for cell, tally in zip(evaluator.cells, tallies, strict=True):
+            self.tallies[cell.member].append(tally)
+        return tallies
 
     def report(self, pl_module: LightningModule, stage: str) -> None:
-        for name, tallies in self.tallies.items():
-            for attack, total in zip(self.at_radii(name), tallies, strict=True):
-                key = f"{stage}/{name}@{attack.eps:g}" if name in self.radii else f"{stage}/{name}"
-                for metric, column in (("clean_accuracy", "clean_correct"), ("robust_accuracy", "robust")):
-                    pl_module.log(f"{key}/{metric}", float(total.outcomes[column].mean()), sync_dist=True)
-                pl_module.log(f"{key}/trusted", float(total.trusted), sync_dist=True)
-                if not total.trusted:
-                    found = " ".join(MEANINGS[flag] for flag in total.flags)
-                    rank_zero_warn(f"{key}/robust_accuracy cannot be trusted. {found}")
+        totals = (total for tallies in self.tallies.values() for total in tallies)
+        for (name, attack, _), total in zip(self.suite.cells(), totals, strict=True):
+            key = f"{stage}/{name}@{attack.eps:g}" if name in self.suite.radii else f"{stage}/{name}"
+            for metric, column in (("clean_accuracy", "clean_correct"), ("robust_accuracy", "robust")):
+                pl_module.log(f"{key}/{metric}", float(total.outcomes[column].mean()), sync_dist=True)
+            pl_module.log(f"{key}/trusted", float(total.trusted), sync_dist=True)
+            # That the checks are left out during `fit` is no news.
+            flags = [flag for flag in total.flags if flag != "not_checked" or pl_module.trainer.state.fn != "fit"]
+            if not is_trusted(flags):
+                rank_zero_warn(f"{key}/robust_accuracy cannot be trusted. {' '.join(map(MEANINGS.__getitem__, flags))}")
 
     def _positions(self, trainer: Trainer, count: int) -> tuple[Tensor, Tensor]:
         """The next images' places in the loader's order over all processes, and which of them this one counts."""
@@ -165,18 +154,47 @@ class AttackCallback(Callback):
             mine = places < (len(padded) if padded is not None else torch.inf)
         return places, mine & (places < (self.samples or torch.inf))
 
-    def _attack_waiting(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._waiting:
-            images, labels, indices = map(torch.cat, zip(*self._waiting, strict=True))
-            self._waiting = []
-            first = trainer.is_global_zero and not self._parts and trainer.state.fn != "fit"
-            chunk = Chunk(images, labels, indices, first=first)
-            self._parts.append(self.attack_chunk(pl_module.get_submodule(self.network), chunk))
+
+class _Epoch:
+    """One process's batches on their way to the evaluator. They wait until the model has been examined."""
+
+    def __init__(self, evaluator: Evaluator, ranks: int, device: torch.device) -> None:
+        self.evaluator, self.ranks, self.device = evaluator, ranks, device
+        self.chunker = Chunker(device)
+        self.opening: list[Chunk] | None = []
+        self.first: Tensor | None = None
+
+    def add(self, batch: Chunk, opening_is_over: bool) -> None:
+        if self.opening is None:
+            for chunk in self.chunker.add(batch):
+                self.evaluator.add(chunk)
+            return
+        self.opening.append(batch)
+        if opening_is_over:
+            self._examine(self.opening)
+
+    def close(self) -> Tensor | None:
+        """Attack what still waits. Gives the images that the model was examined on, unless no process had any."""
+        if self.opening is not None:
+            self._examine(self.opening)
+        for chunk in self.chunker.rest():
+            self.evaluator.add(chunk)
+        return self.first
+
+    def _examine(self, opening: list[Chunk]) -> None:
+        self.opening = None
+        mine = [batch.take(batch.indices < OPENING).to("cpu") for batch in opening]
+        if everyone := [batch for batches in _gathered(mine, self.ranks) for batch in batches if batch.size]:
+            self.first = probe(everyone).to(self.device)
+            self.evaluator.examine(self.first)
+        for batch in opening:
+            self.add(batch, opening_is_over=True)
 
 
-def _by_name(attacks: AnyAttack | Sequence[AnyAttack]) -> dict[str, AnyAttack]:
-    named: dict[str, AnyAttack] = {}
-    for attack in attacks if isinstance(attacks, Sequence) else [attacks]:
-        name = type(attack).__name__.lower()
-        named[f"{name}_{len(named)}" if name in named else name] = attack
-    return named
+def _gathered(own: Any, ranks: int) -> list[Any]:
+    """Every process's value, in order of rank."""
+    everyone = [own] * ranks
+    if ranks > 1:
+        with torch.inference_mode(False):
+            distributed.all_gather_object(everyone, own)
+    return everyone

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from tracenorm.attacks import Result
 from tracenorm.attacks.blind_spot import unwrapped
+from tracenorm.evaluation.chunks import Chunk
 from tracenorm.evaluation.eight_bit import to_bytes
-from tracenorm.evaluation.tally import AnyAttack, Chunk
+from tracenorm.evaluation.suite import AnyAttack
 from tracenorm.files import atomic_write
 from tracenorm.results import Outcomes
 from tracenorm.results.sheets import write_cells
@@ -27,10 +28,10 @@ _INDEXED = {
 
 
 def save_images(
-    folder: Path, attack: AnyAttack, subject: ReferenceModel, chunk: Chunk, result: Result
+    folder: Path, attack: AnyAttack, model: ReferenceModel, chunk: Chunk, result: Result
 ) -> dict[str, Tensor]:
     """Write each image and, under clean/, the centre of its ball. Returns the outcomes of the files."""
-    rounded = to_bytes(attack, subject, chunk.images, chunk.labels, result, chunk.targets, chunk.indices)
+    rounded = to_bytes(attack, model, chunk.images, chunk.labels, result, chunk.targets, chunk.indices)
     for place, images in ((folder, rounded.images), (folder / "clean", unwrapped(attack, chunk.images)[1])):
         arrays = (images.float() * 255).round().byte().permute(0, 2, 3, 1).squeeze(3).numpy(force=True)
         for index, array in zip(chunk.indices.tolist(), arrays, strict=True):

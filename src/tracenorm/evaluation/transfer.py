@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from tracenorm.data import ImageData
-from tracenorm.errors import InputError
-from tracenorm.evaluation.tally import Chunk
-from tracenorm.models.build import Model
-from tracenorm.results import Outcomes, Row, TransferRow
+from tracenorm.evaluation.chunks import Chunk
+from tracenorm.evaluation.tally import as_array
+from tracenorm.results import Row, TransferRow, load_outcomes
 from tracenorm.results.statistics import accuracies, mean
 from tracenorm.runtime import ReferenceModel
 
@@ -18,31 +18,27 @@ from tracenorm.runtime import ReferenceModel
 @dataclass(frozen=True)
 class Target:
     name: str
-    subject: ReferenceModel
+    model: ReferenceModel
     labels: Tensor | None  # in this model's own class order
     size: tuple[int, int] | None  # only where it differs from the source's
 
-    @classmethod
-    def of(cls, name: str, model: Model, data: ImageData, source: ImageData) -> "Target":
-        """`data` is the source's data set as this model sees it."""
-        own, other = ((each.info.shape[0], each.info.classes, len(each.test)) for each in (data, source))
-        if own != other:
-            raise InputError(
-                f"{name} has (channels, classes, test images) {own} where another model has {other}; "
-                "transfer only between models for the same task."
-            )
-        size = None if data.info.shape == source.info.shape else data.info.shape[1:]
-        return cls(name, ReferenceModel(model.module), data.test.labels, size)
+    def shown(self, images: Tensor) -> Tensor:
+        """The source's images as this model takes them."""
+        self.model.module.to(images.device)
+        return F.interpolate(images, self.size, mode="bilinear", antialias=True).clamp(0, 1) if self.size else images
 
     def correct(self, images: Tensor, chunk: Chunk, seed: int) -> Tensor:
-        self.subject.module.to(images.device)
-        if self.size:
-            images = F.interpolate(images, self.size, mode="bilinear", antialias=True).clamp(0, 1)
         labels = chunk.labels if self.labels is None else self.labels[chunk.indices.cpu()].to(images.device)
-        return self.subject.predict(images, seed, chunk.indices) == labels
+        return self.model.predict(self.shown(images), seed, chunk.indices) == labels
 
 
-def transfer_rows(row: Row, outcomes: Outcomes, targets: Sequence[Target]) -> Iterator[TransferRow]:
+def transfer_correct(targets: Sequence[Target], chunk: Chunk, images: Tensor, seed: int) -> np.ndarray:
+    """Which of these versions of the chunk's images each target gets right, with a column for each target."""
+    return as_array(torch.stack([target.correct(images, chunk, seed) for target in targets], 1))
+
+
+def transfer_rows(row: Row, targets: Sequence[Target]) -> Iterator[TransferRow]:
+    outcomes = load_outcomes(row.outcomes)
     for column, target in enumerate(targets):
         clean, robust = outcomes["transfer_clean"][:, column], outcomes["transfer_robust"][:, column]
         yield TransferRow(

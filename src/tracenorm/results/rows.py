@@ -4,12 +4,11 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from tracenorm import flags
 from tracenorm.errors import InputError
+from tracenorm.flags import REVISIONS
 
 FORMAT = 2
 OUTDATED = "outdated"
-REVISIONS: dict[str, int] = getattr(flags, "REVISIONS", {})
 
 
 @dataclass(frozen=True, kw_only=True)

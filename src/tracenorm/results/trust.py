@@ -3,15 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tracenorm.flags import ABOUT_THE_ATTACK, ABOUT_THE_VERDICT, faults
 from tracenorm.results.rows import OUTDATED, Row
 
-ABOUT_THE_ATTACK = {"weak_attack", "one_step_wins", "single_draw", "not_checked"}
-ABOUT_THE_VERDICT = {"nan_logits", "batch_dependent"}
 ONE_STEP, SEVERAL_STEPS, STRONGEST = range(3)
-
-
-def is_trusted(flags: set[str]) -> bool:
-    return flags <= {"random", "probabilities"} or "bpda" in flags
 
 
 def standing(members: Sequence[Row]) -> dict[str, Any]:
@@ -55,8 +50,8 @@ def _is_old(row: Row) -> bool:
 
 
 def _faults_only_itself(row: Row) -> bool:
-    flags = set(row.flags.split())
-    return bool(flags & ABOUT_THE_ATTACK) and is_trusted(flags - ABOUT_THE_ATTACK)
+    found = faults(row.flags.split())
+    return bool(found) and found <= ABOUT_THE_ATTACK
 
 
 def _objects(row: Row, voucher: Row) -> bool:
