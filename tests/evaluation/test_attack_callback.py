@@ -76,3 +76,12 @@ def test_an_untrusted_figure_is_logged_as_such():
 def test_normalised_images_are_refused():
     with pytest.raises(tracenorm.InputError, match=r"\[0, 1\]"):
         run_test(AttackCallback(FGSM(0.1)), data=loader(IMAGES * 8 - 4))
+
+
+def test_during_fit_the_checks_are_left_out_and_trust_is_not_claimed(recwarn):
+    callback = AttackCallback(PGD(0.01, 3))
+    trainer = Trainer(accelerator="cpu", max_epochs=1, limit_train_batches=1, callbacks=[callback], **QUIET)
+    trainer.fit(Own(), loader(), loader())
+    assert trainer.callback_metrics["val/pgd/trusted"] == 0 and callback.tallies["pgd"][0].flags == ["not_checked"]
+    assert not [each for each in recwarn if "trusted" in str(each.message)]
+    assert trainer.validate(Own(), loader(), verbose=False)[0]["val/pgd/trusted"] == 1

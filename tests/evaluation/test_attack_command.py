@@ -242,6 +242,10 @@ def test_two_processes_on_an_odd_number_of_images_agree_with_one(attack):
         ("attack.seed=x", "seed=x"),
         ("attack.early_stop=no", "early_stop=no"),
         ("+attack.step=3", "step"),
+        ("threats=linf", "map norms"),
+        ("threats={l7:1}", "l7"),
+        ("threats={linf:x}", "eps=x"),
+        ("names=[a,b]", "2 names"),
         ("samples=0", "samples=0"),
         ("subset=best", "subset=best"),
         ("targets=3", "targets=3"),
@@ -263,3 +267,51 @@ def test_bad_input_gets_one_line_and_no_results(attack, capsys, options, cause):
         attack(f"{OWN} attack=pgd {options}", "out")
     (line,) = capsys.readouterr().err.splitlines()
     assert stop.value.code == 1 and cause in line.replace("'", "") and not Path("out/results.csv").exists()
+
+
+def test_threats_replace_the_default_suite_and_the_run_writes_its_page(attack, monkeypatch, capsys):
+    monkeypatch.setattr(publishing, "write_report", WRITE_REPORT)
+    rows = attack(f"{OWN} threats={{linf:[1/255,0.01],l2:null}} name=tilted samples=30", "out")
+    assert [(row.algorithm, row.norm, row.eps) for row in rows] == [
+        ("Auto", "linf", 1 / 255),
+        ("Auto", "linf", 0.01),
+        ("DeepFool", "l2", None),
+    ]
+    outcomes = load_outcomes(rows[1].outcomes)
+    assert outcomes["robust"].tolist() == (DISTANCES[outcomes["index"]] > 0.01).tolist()
+    assert "tilted" in Path("out/report.html").read_text() and "report.html" in capsys.readouterr().out
+    with pytest.raises(SystemExit):  # A radius of null is work too, though the record counts null as absent.
+        attack(f"{OWN} threats={{linf:[1/255,0.01]}} name=tilted samples=30", "out")
+    assert "different work" in capsys.readouterr().err
+
+
+def test_threats_are_swept_and_a_sweeps_models_are_named_by_their_paths(attack):
+    options = f"{OWN} checkpoint=a.pt,b.pt names={{a.pt:plain,b.pt:tilted}} threats={{linf:0}},{{l2:0}}"
+    main(["-m", *options.replace("checkpoint=a.pt ", "").split(), "hydra.sweep.dir=sweep"])
+    found = {(row.name, row.norm) for row in read_results("sweep")}
+    assert found == {(name, norm) for name in ("plain", "tilted") for norm in ("linf", "l2")}
+
+
+def test_models_are_named_in_order(attack):
+    rows = attack(f"{OWN} checkpoint=[a.pt,b.pt] names=[plain,7] attack=fgsm attack.eps=0")
+    assert [(row.checkpoint, row.name) for row in rows] == [("a.pt", "plain"), ("b.pt", "7")]
+
+
+def test_swapped_classes_get_a_warning_about_label_order(attack, capsys):
+    write_data("task.npz", IMAGES[DISTANCES > 0], -LABELS[DISTANCES > 0] % 3)
+    attack(f"{OWN} attack=fgsm attack.eps=0 allow_chance=true")
+    assert "label order" in capsys.readouterr().out
+
+
+def test_a_radius_for_the_whole_suite_points_to_threats(attack, capsys):
+    with pytest.raises(SystemExit):
+        attack(f"{OWN} attack.eps=0.1")
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "threats=" in line
+
+
+def test_help_opens_with_five_commands(capsys):
+    with pytest.raises(SystemExit) as stop:
+        main(["--help"])
+    opening = capsys.readouterr().out.split("Usage:")[0]
+    assert not stop.value.code and opening.count("  tracenorm-attack ") == 5 and "'threats={linf:4/255" in opening

@@ -7,7 +7,7 @@ from hydra.utils import get_class
 from omegaconf import OmegaConf
 
 from tracenorm import attacks, geometry
-from tracenorm.cli.attack_config import build_suite
+from tracenorm.cli.attack_config import build_suite, with_threats
 
 RADII = {"linf": "8/255", "l2": 0.5, "nuclear": 1.0}
 
@@ -74,3 +74,23 @@ def test_a_suite_member_takes_a_set():
 
 def test_transfer_uses_full_strength_examples():
     assert not any(attack.early_stop for attack in suite(transfer=True).attacks.values())
+
+
+@pytest.mark.parametrize(
+    ("data", "choice", "radii"),
+    [("mnist5k", "suite", [1, 3]), ("mnist", "suite", [1, 3]), ("cifar10", "suite", [1]), ("mnist", "fwnucl", [1])],
+)
+def test_on_mnist_the_suite_alone_asks_for_both_of_the_papers_nuclear_radii(data, choice, radii):
+    built = build_suite(config(f"attack={choice}"), {"name": data, "eps": RADII}, 0, False)
+    assert built.radii["fwnucl"] == built.radii.get("auto_nuclear", radii) == radii
+
+
+@pytest.mark.parametrize(
+    ("typed", "kept"),
+    [("attack.draws=2", []), ("attack=pgd", ["pgd"]), ("attack.members.fgsm=null", ["fwnucl", "pgd"])],
+)
+def test_threats_join_the_attacks_that_were_chosen_and_take_the_suites_settings(typed, kept):
+    built = with_threats({"l2": [1, None]}, [typed], config(typed), {"eps": RADII}, 7, False)
+    *others, fixed, curve = built.attacks
+    assert (others[:2], fixed, curve, built.radii[fixed]) == (kept, "auto_l2", "min_norm_l2", [1])
+    assert {(built.attacks[key].seed, built.attacks[key].draws) for key in (fixed, curve)} == {(7, None if kept else 2)}
