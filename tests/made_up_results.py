@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tracenorm.flags import REVISIONS
 from tracenorm.results import Examples, Row, TransferRow, interval, save_outcomes, summarise
 
 
@@ -32,7 +33,7 @@ def row(folder, checkpoint, attack, robust, *, n=100, clean=None, names=("cat", 
     defaults |= {"weights": checkpoint, "images": f"first {n}", "command": "tracenorm-attack", "versions": "torch 2.9"}
     fields = defaults | fields
     figures = summarise(outcomes, norms=fields.pop("norms", False), minimal=fields["eps"] is None)
-    settings = json.dumps(options or {})
+    settings = json.dumps({"revision": REVISIONS.get(attack, 1)} | (options or {}))
     return Row(checkpoint=checkpoint, attack=attack, outcomes=str(path), settings=settings, **figures | fields)
 
 

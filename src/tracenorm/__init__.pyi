@@ -13,6 +13,7 @@ from tracenorm.attacks import BlindSpot as BlindSpot
 from tracenorm.attacks import CarliniWagner as CarliniWagner
 from tracenorm.attacks import DeepFool as DeepFool
 from tracenorm.attacks import FWNucl as FWNucl
+from tracenorm.attacks import MinNorm as MinNorm
 from tracenorm.attacks import PGDNucl as PGDNucl
 from tracenorm.attacks import Result as Result
 from tracenorm.attacks import Square as Square

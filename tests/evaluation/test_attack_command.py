@@ -275,7 +275,7 @@ def test_threats_replace_the_default_suite_and_the_run_writes_its_page(attack, m
     assert [(row.algorithm, row.norm, row.eps) for row in rows] == [
         ("Auto", "linf", 1 / 255),
         ("Auto", "linf", 0.01),
-        ("DeepFool", "l2", None),
+        ("MinNorm", "l2", None),
     ]
     outcomes = load_outcomes(rows[1].outcomes)
     assert outcomes["robust"].tolist() == (DISTANCES[outcomes["index"]] > 0.01).tolist()

@@ -8,6 +8,7 @@ from omegaconf import OmegaConf
 
 from tracenorm import attacks, geometry
 from tracenorm.cli.attack_config import build_suite, with_threats
+from tracenorm.flags import REVISIONS
 
 RADII = {"linf": "8/255", "l2": 0.5, "nuclear": 1.0}
 
@@ -34,7 +35,14 @@ def test_configs_and_signatures_agree_and_every_attack_and_set_has_one():
     exported = [getattr(package, name) for package in (attacks, geometry) for name in package.__all__]
     bases = (attacks.Attack, attacks.BlindSpot, geometry.Ball)
     wanted = {each for each in exported if inspect.isclass(each) and issubclass(each, bases)}
+    wanted.remove(geometry.SparseBall)  # The names l0 and pixels say all there is to set.
     assert {get_class(node["_target_"]) for node in nodes} == {each for each in wanted if not inspect.isabstract(each)}
+
+
+def test_each_attack_records_the_revision_that_its_stored_rows_are_held_to():
+    names = [name for name in options("attack") if name not in ("suite", "blind_spot")]
+    revisions = {name: suite(f"attack={name}").attacks[name].describe()["revision"] for name in names}
+    assert revisions == dict.fromkeys(names, 1) | REVISIONS
 
 
 def test_the_suite_members_keep_their_own_radii_and_share_the_rest():

@@ -14,13 +14,14 @@ from linear_task import PATTERNS, Linear, Own, linf_distances, sample
 from pytorch_lightning import Trainer
 from torch.utils.data import DataLoader, Dataset, IterableDataset, SubsetRandomSampler, TensorDataset
 
-from tracenorm import FGSM, PGD, AttackCallback, Auto, DeepFool, InputError, LpBall, evaluate
+from tracenorm import FGSM, PGD, AttackCallback, DeepFool, InputError, LpBall, evaluate
 from tracenorm.cli.attack import main
 from tracenorm.evaluation import bar, chunks, evaluator
 from tracenorm.evaluation import folder as publishing
 from tracenorm.evaluation.evaluator import Evaluator
+from tracenorm.flags import REVISIONS
 from tracenorm.report import as_text
-from tracenorm.results import load_examples, load_outcomes, read_results
+from tracenorm.results import accuracy_curve, load_examples, load_outcomes, read_results
 
 IMAGES, LABELS = PAIR = sample(61)
 DISTANCES = linf_distances(IMAGES, LABELS).numpy()
@@ -153,6 +154,18 @@ def test_a_minimal_attacks_examples_lie_at_the_quantiles(checked):
     assert moved == pytest.approx(examples.distance, rel=1e-3)
 
 
+def test_the_radius_none_gives_the_curve_whose_examples_join_the_worst_case_at_every_radius():
+    timid = [PGD(eps, 2, step_size=1e-5, start="zero") for eps in (0.008, 0.015)]
+    found = evaluate(Linear(), PAIR, {"linf": None}, attacks=timid)
+    *weak, row = found.rows
+    assert (row.attack, row.eps, row.trusted, [each.trusted for each in weak]) == ("min_norm", None, True, [False] * 2)
+    assert row.median_low < np.median(DISTANCES[DISTANCES > 0]) <= row.median_distance < row.median_high
+    for case, each in zip(found.worst_cases, weak, strict=True):
+        assert (case.eps < DISTANCES).mean() <= case.robust_accuracy < each.robust_accuracy
+        assert case.robust_accuracy == pytest.approx(accuracy_curve(row).at(case.eps))
+        assert case.trusted and case.auto_gain is None
+
+
 def test_the_runs_own_auto_says_how_weak_another_attack_is():
     timid = PGD(0.015, 2, step_size=1e-4, start="zero")
     found = evaluate(Linear(), PAIR, {"linf": 0.015}, attacks={"timid": timid})
@@ -162,10 +175,19 @@ def test_the_runs_own_auto_says_how_weak_another_attack_is():
     assert (worst.trusted, worst.flags, worst.auto_gain) == (True, "", None)
 
 
-def test_the_audit_is_counted_over_chunks_that_had_nothing_to_search(checked):
-    wrong_first = (IMAGES, torch.cat([(Linear()(IMAGES[:8]).argmax(1) + 1) % 3, LABELS[8:]]))
-    (row,) = evaluate(Linear(), wrong_first, attacks=Auto(0.01, effort=0.1), chunk=8, samples=24).rows
-    assert {len(column) for column in load_outcomes(row.outcomes).values()} == {24}
+def test_an_audit_and_wins_without_gradients_are_counted_over_chunks_of_which_some_have_none():
+    class Audited(FGSM):
+        def curve(self, model, images, labels, radii, targets=None, indices=None):
+            (result,) = super().curve(model, images, labels, radii, targets, indices)
+            if indices[0] < 16:
+                return [result]
+            marks = {"audited": indices % 2 == 0, "audit_success": indices % 20 == 0, "gradient_free": indices % 5 == 0}
+            return [replace(result, extras=marks)]
+
+    found = evaluate(Linear(), PAIR, attacks=Audited(0.01), chunk=16)
+    for row in (*found.rows, *found.worst_cases):
+        assert (row.audited, row.audit_broken, row.flags, row.trusted) == (23, 3, "gradient_free_wins", False)
+    assert "3 of 23" in str(found)
 
 
 def test_the_model_and_the_random_state_are_left_as_they_were(checked):
@@ -255,6 +277,21 @@ def test_the_command_and_evaluate_refuse_each_others_folders(tmp_path, checked, 
     command(tmp_path, "attack=fgsm")
     with pytest.raises(InputError, match="different work"):
         evaluate(Linear(), PAIR, attacks=STEP, folder=tmp_path / "out")
+
+
+def test_neither_door_hands_back_the_results_of_an_earlier_revision(tmp_path, checked, capsys, monkeypatch):
+    evaluate(Linear(), PAIR, attacks=STEP, folder=tmp_path / "python")
+    rows = command(tmp_path, "attack=fgsm")
+    with pytest.raises(SystemExit):
+        command(tmp_path, "attack=fgsm attack.eps=0.5")
+    assert "fgsm.eps was 0.03" in capsys.readouterr().err
+    monkeypatch.setitem(REVISIONS, "fgsm", STEP.describe()["revision"] + 1)
+    with pytest.raises(InputError, match="earlier revision"):
+        evaluate(Linear(), PAIR, attacks=STEP, folder=tmp_path / "python")
+    with pytest.raises(SystemExit):
+        command(tmp_path, "attack=fgsm")
+    assert "earlier revision" in capsys.readouterr().err
+    assert read_results(tmp_path / "out") == rows and "OUTDATED" in as_text(rows)
 
 
 def test_saving_writes_a_whole_folder_and_never_over_other_work(tmp_path, checked, monkeypatch):

@@ -14,7 +14,7 @@ BLOCKED = "zero_gradients"
 def member(tmp_path):
     def make(attack, fault="", robust=50, **columns):
         columns = {"steps": STEPS.get(attack, 20), "flags": fault, "trusted": not fault} | columns
-        return row(tmp_path, "a", attack, robust, options={"revision": REVISIONS.get(attack, 1)}, **columns)
+        return row(tmp_path, "a", attack, robust, **columns)
 
     return make
 
@@ -64,6 +64,10 @@ def test_the_gain_and_the_audit_are_the_worst_cases_own(member):
     assert worst(weak, fair).auto_gain == 0.02
     case = worst(weak, fair, replace(member("auto"), audited=16, audit_broken=1))
     assert (case.auto_gain, case.audited, case.audit_broken) == (None, 16, 1)
+    curve = member("min_norm", robust=0, eps=None, auto_gain=0.01)
+    assert worst(curve, member("auto", audited=16, audit_broken=1)).audited == 16
+    assert worst(weak, curve).auto_gain is None
+    assert worst(fair, member("deepfool", eps=None, auto_gain=0.01)).auto_gain == 0.02
 
 
 def test_old_rows_are_marked_and_do_not_overrule_todays_checks(member, monkeypatch):

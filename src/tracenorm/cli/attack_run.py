@@ -14,7 +14,7 @@ from tracenorm.errors import InputError
 from tracenorm.evaluation.bar import progress_bar
 from tracenorm.evaluation.chunks import Chunk
 from tracenorm.evaluation.evaluator import Evaluator
-from tracenorm.evaluation.folder import publish
+from tracenorm.evaluation.folder import publish, require_current
 from tracenorm.evaluation.recorder import Holder, Recorder
 from tracenorm.evaluation.rows import versions, write_rows
 from tracenorm.evaluation.saved_images import write_index
@@ -54,8 +54,9 @@ class AttackRun:
 
     def check(self) -> dict[str, Any]:
         """Refuse bad input before any attack runs, and return the fingerprints of the work."""
-        prints: dict[str, list[Any]] = {"weights": [], "data": [], "attacks": []}
-        for source in self.sources:
+        require_current(self.job.folder)
+        prints: dict[str, Any] = {"weights": [], "data": [], "attacks": {}}
+        for number, source in enumerate(self.sources):
             model, data = self.loader.load(source)
             self.suites[source] = self._suite(data)
             if self.settings["save_images"] and data.info.shape[0] > 4:
@@ -63,7 +64,7 @@ class AttackRun:
             self.indices[source] = self._fit_images(source, model, data).choose()
             prints["weights"].append(model.fingerprint())
             prints["data"].append(data.fingerprint())
-            prints["attacks"].append(self.suites[source].describe())
+            prints["attacks"][number] = self.suites[source].describe()
             for other in self.target_names:
                 target, own = self.loader.load(other, like=source)
                 _target(other, target, own, data)

@@ -141,18 +141,18 @@ class Evaluator:
         share, outcomes = self.shares[cell.stem], part.tally.outcomes
         share.tallies.append(part.tally)
         share.gallery.add(part.pictures)
-        names = [
-            "clean_correct",
-            "success",
-            "score",
-            "gradient_free",
-            *(["distance"] if cell.attack.eps is None else []),
-        ]
-        verdicts = {
-            name: torch.from_numpy(outcomes[name]).to(chunk.images.device) for name in names if name in outcomes
-        }
+
+        def column(name: str) -> Tensor:
+            return torch.from_numpy(outcomes[name]).to(chunk.images.device)
+
         share.survivors.add(
-            chunk.images, chunk.labels, chunk.targets, chunk.indices, **verdicts, random=self.model.traits.random
+            *(chunk.images, chunk.labels, chunk.targets, chunk.indices),
+            clean_correct=column("clean_correct"),
+            success=column("success"),
+            score=column("score"),
+            random=self.model.traits.random,
+            distance=column("distance") if cell.attack.eps is None else None,
+            gradient_free=column("gradient_free") if "gradient_free" in outcomes else None,
         )
 
     def _auto_gain(self, attack: AnyAttack, total: Tally, totals: Sequence[Tally]) -> float | None:
@@ -161,14 +161,15 @@ class Evaluator:
             return None
         own, gains = total.outcomes["robust"], []
         for (_, other, _), others in zip(self.cells, totals, strict=True):
-            if _is_full_auto(other) and (other.eps, other.describe()["norm"]) == (
-                attack.eps,
-                attack.describe()["norm"],
-            ):
+            if _is_full_auto(other) and _threat_model(other) == _threat_model(attack):
                 robust = others.outcomes["robust"]
                 # Image by image, a random model's verdicts would also differ by luck.
                 gains.append(max(0, own.mean() - robust.mean()) if self.model.traits.random else (own & ~robust).mean())
         return float(max(gains)) if gains else None
+
+
+def _threat_model(attack: AnyAttack) -> tuple[str, float | None]:
+    return attack.describe()["norm"], attack.eps
 
 
 def _is_full_auto(attack: AnyAttack) -> bool:

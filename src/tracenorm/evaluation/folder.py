@@ -17,7 +17,7 @@ from tracenorm.errors import InputError
 from tracenorm.evaluation.resuming import PROGRESS
 from tracenorm.files import atomic_write
 from tracenorm.report import draw_examples, draw_transfer, write_report
-from tracenorm.results import Row, TransferRow, load_examples, write_results
+from tracenorm.results import Row, TransferRow, load_examples, read_results, write_results
 
 RECORD, PAGE = "job.json", "report.html"
 _SIGNS_OF_WORK = ("results.csv", "outcomes", "examples", PAGE, PROGRESS, "checkpoints", "metrics.csv", ".sweep")
@@ -42,6 +42,12 @@ def require_unused(folder: Path) -> None:
         raise InputError(f"{folder} holds other work; {_REMEDY}.")
 
 
+def require_current(folder: Path) -> None:
+    """The same call must not hand back what a weaker attack or weaker checks once found."""
+    if (folder / "results.csv").exists() and any(row.outdated for row in read_results(folder)):
+        raise InputError(f"{folder} holds results of an earlier revision of the attacks or their checks; {_REMEDY}.")
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Keep other writers out, the command line's too."""
@@ -61,6 +67,7 @@ def claim(folder: Path, work: dict[str, Any], behaviour: np.ndarray) -> None:
 
     `behaviour` is the model's output on a few images, which another device may round differently.
     """
+    require_current(folder)
     work = json.loads(json.dumps({"program": "evaluate"} | work, default=str))
     if not any((folder / name).exists() for name in _SIGNS_OF_WORK) and _recorded(folder).get("program") == "evaluate":
         (folder / RECORD).unlink()  # That run left nothing to lose.

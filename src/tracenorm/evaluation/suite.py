@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from tracenorm.attacks import Attack, Auto, BlindSpot
-from tracenorm.attacks import DeepFool as MinNorm
+from tracenorm.attacks import Attack, Auto, BlindSpot, MinNorm
 from tracenorm.errors import InputError, non_negative
 from tracenorm.geometry import Ball
 
@@ -87,13 +86,12 @@ class Suite:
                 cells.append(Cell(member, each, re.sub(r"[^\w.-]", "_", f"{len(cells)}-{member[:80]}-{radius}")))
         return cells
 
-    def describe(self) -> list[dict[str, Any]]:
-        """All that tells this suite from another, as primitives."""
-        return [{"name": self.names[member], **describe(attack)} for member, attack, _ in self.cells()]
-
-
-def describe(attack: AnyAttack) -> dict[str, Any]:
-    return {"algorithm": type(searcher(attack)).__name__} | attack.describe()
+    def describe(self) -> dict[str, dict[str, Any]]:
+        """All that tells this suite from another, as primitives, under keys that can name a difference."""
+        return {
+            f"{place}-{self.names[member]}": {"algorithm": type(searcher(attack)).__name__} | attack.describe()
+            for place, (member, attack, _) in enumerate(self.cells())
+        }
 
 
 def searcher(attack: AnyAttack) -> Attack:

@@ -40,8 +40,8 @@ def _reason(flag: str, row: Row) -> str:
 
 
 def found(row: Row) -> list[str]:
-    """The row's flags. Format 1 met weaker checks than today's."""
-    return list(dict.fromkeys([*row.flags.split(), *[OUTDATED] * (row.outdated or row.format == 1)]))
+    """The row's flags, and whether it is outdated."""
+    return list(dict.fromkeys([*row.flags.split(), *[OUTDATED] * row.outdated]))
 
 
 def meaning(flag: str) -> str:

@@ -78,9 +78,9 @@ class Row:
 
     @property
     def outdated(self) -> bool:
-        """Whether the attack has become stronger since this row was made. A worst case says so in its flags."""
+        """Whether the attack or the checks have become stronger since. A worst case says so in its flags."""
         today = max((revision for name, revision in REVISIONS.items() if self.is_made_by(name)), default=1)
-        return self.arguments.get("revision", 1) < today or OUTDATED in self.flags.split()
+        return self.format == 1 or self.arguments.get("revision", 1) < today or OUTDATED in self.flags.split()
 
     def is_made_by(self, *names: str) -> bool:
         """Whether the attack that searched has one of these config names."""
