@@ -96,7 +96,7 @@ def test_the_leader_must_beat_every_other_model_and_not_only_the_second(tmp_path
     ("fields", "line", "verdict"),
     [
         ({}, "50.0 [40.4, 59.6] trusted", "found no sign"),
-        ({"auto_gain": 0.04}, "trusted. Auto would take off about 4 of these points.", "found no sign"),
+        ({"auto_gain": 0.04}, "trusted. Auto would take off about 4 points.", "found no sign"),
         ({"flags": "few_survivors"}, "50.0 [40.4, 59.6] trusted.", "the attack was not checked"),
         ({"format": 1}, "50.0 [40.4, 59.6] OUTDATED. A weaker revision", "The figure is outdated"),
         (
@@ -137,6 +137,12 @@ def test_the_answer_comes_first_and_a_weak_attack_beside_auto_casts_no_doubt_on_
 def test_a_median_distance_has_its_interval(tmp_path):
     rows = [row(tmp_path, "a", "min_norm", 0, n=10, eps=None, scale=10 / 255)]
     assert "linf, median distance 5.5/255 [2/255, 9/255] trusted" in words(rows)
+
+
+def test_a_median_distance_says_how_many_images_were_never_fooled_and_what_auto_gains_there(tmp_path):
+    answer = words([row(tmp_path, "a", "min_norm", 10, norm="pixels", eps=None, scale=100, auto_gain=0.05)])
+    assert "pixels, median distance 50.5 [40, 61] trusted. Auto would take about 5 points off the accuracy at" in answer
+    assert "10% of the correct images were never fooled" in answer
 
 
 @pytest.mark.parametrize("count", [1, 9])

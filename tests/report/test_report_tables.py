@@ -183,6 +183,15 @@ def test_distances_have_a_median_with_an_interval_and_a_paired_test(tmp_path):
     assert [cell.text for cell in line] == ["min_norm", "5.5", "0.55", "10", "0", "0", f"{2 / 1024:.4f}"]
 
 
+def test_a_worst_case_that_a_curve_has_lowered_says_so_and_is_paired_too(tmp_path):
+    rows = [row(tmp_path, name, "auto", 100) for name in "ab"]
+    rows += [row(tmp_path, "a", "min_norm", 0, eps=None), row(tmp_path, "b", "min_norm", 0, eps=None, scale=0.5)]
+    summary = study(tmp_path, rows)
+    assert "examples of min_norm" in next(accuracy_tables(summary)).note
+    line = cells(paired_tables([summary])[0])[-1]
+    assert (line["Attack"], line["only A"], line["only B"]) == ("worst case", "30", "0")
+
+
 def test_the_radii_where_images_fall_leave_out_a_share_that_the_attack_never_reached(tmp_path):
     assert falling_radii(row(tmp_path, "a", "min_norm", 0, eps=None, scale=100)) == {0.1: 10, 0.5: 50, 0.9: 90}
     assert falling_radii(row(tmp_path, "a", "min_norm", 20, eps=None, scale=100)) == {0.1: 10, 0.5: 50}

@@ -107,7 +107,8 @@ def _accuracies(a: Checkpoint, b: Checkpoint) -> Table:
         first, second = a.scores[setting], b.scores[setting]
         if setting.attack == WORST_CASE:
             # A worst case over more attacks is a harder test, and one over a single attack only repeats it.
-            ours, theirs = ({s for s in each.attacks if s.threat == setting.threat} for each in (a, b))
+            ours = {s for s, score in a.attacks.items() if score.row in first.sources}
+            theirs = {s for s, score in b.attacks.items() if score.row in second.sources}
             if ours != theirs or len(ours) == 1:
                 continue
         cells = _test(first.outcomes["robust"], second.outcomes["robust"], first.row.trusted, second.row.trusted)

@@ -44,7 +44,8 @@ class Summary:
     def subject(self) -> str:
         if all(threat.eps is None for threat in self.threats):
             return "clean accuracy (%) and median distance to an adversarial example"
-        return "clean and worst-case accuracy (%)"
+        distances = any(threat.eps is None for threat in self.threats)
+        return "clean and worst-case accuracy (%)" + ", and median distances" * distances
 
     @property
     def rows(self) -> list[Row]:

@@ -8,7 +8,7 @@ from tracenorm.report.summary import Summary
 from tracenorm.report.table import BLANK, Cell, Table, accuracy, figure
 from tracenorm.report.transfer import Matrix
 from tracenorm.report.trust import TRUSTED, trust
-from tracenorm.report.wording import LINF, Threat, length, percent, points, radius
+from tracenorm.report.wording import LINF, Threat, length, listed, percent, points, radius
 from tracenorm.results import WORST_CASE, Row, balanced, load_examples, per_class
 
 CLASSES_SHOWN = 20
@@ -39,7 +39,7 @@ def summary_table(summary: Summary, threats: Sequence[Threat]) -> Table:
             leads = threat in summary.rankings and summary.rankings[threat].leader is checkpoint
             line.append(score_cell(summary, scores.get(threat))._replace(strong=leads, source=None))
         lines.append(line)
-    columns = [CLEAN, *((t.symbol, "median distance" if t.eps is None else t.extent) for t in threats)]
+    columns = [CLEAN, *((threat.symbol, threat.measure) for threat in threats)]
     note = "Bold is the most robust beyond chance." if any(cell.strong for line in lines for cell in line) else ""
     title = f"{summary.title}: {summary.subject}"
     return Table(title, ["Model"], columns, lines, summary.rows, " ".join([*summary.notes, note]).strip())
@@ -75,7 +75,9 @@ def accuracy_tables(summary: Summary) -> Iterator[Table]:
         lines = [[*name, *cells] for name, *cells in zip(names, *columns, strict=True)]
         sources = [row for scores in found for score in scores if score for row in score.sources]
         title, labels = f"Accuracy (%), {summary.data}, {anywhere.symbol}", ["Radius", "Model"]
-        yield Table(title, labels, [("", head) for head in heads], lines, sources, folded=len(lines) > 30).tidy()
+        joined = list(dict.fromkeys(row.attack for row in sources if row.eps is None))
+        note = f"The worst case also counts the examples of {listed(joined)}." if joined else ""
+        yield Table(title, labels, [("", head) for head in heads], lines, sources, note, len(lines) > 30).tidy()
 
 
 def _remarked(summary: Summary, score: Score | None) -> Cell:
@@ -105,7 +107,7 @@ def chosen_tables(summaries: Sequence[Summary], columns: Sequence[str]) -> Itera
                 ]
                 for each in summary.checkpoints
             ]
-            heads = [_head(setting) if setting else CLEAN for setting in settings]
+            heads = [(setting.threat.heading, setting.name) if setting else CLEAN for setting in settings]
             yield Table(
                 f"Accuracy (%), {summary.title}", ["Model"], heads, lines, summary.rows, " ".join(summary.notes)
             )
@@ -118,11 +120,6 @@ def _words(setting: Setting) -> list[str]:
 
 def _is_named(setting: Setting, column: str) -> bool:
     return set(column.split(":")) <= set(_words(setting))
-
-
-def _head(setting: Setting) -> tuple[str, str]:
-    threat = setting.threat
-    return f"{threat.symbol}, median distance" if threat.eps is None else threat.label, setting.name
 
 
 def norm_tables(summary: Summary) -> Iterator[Table]:

@@ -59,7 +59,7 @@ def _answer(summary: Summary) -> Iterator[RenderableType]:
 
 
 def _headline(threat: Threat) -> str:
-    return f"{threat.name}, median distance" if threat.eps is None else threat.plain
+    return f"{threat.name}, {threat.measure}" if threat.eps is None else threat.plain
 
 
 def _findings(summary: Summary, checkpoint: Checkpoint) -> Iterator[tuple[str, str, str]]:
@@ -96,6 +96,8 @@ def _details(summary: Summary) -> Iterator[RenderableType]:
             yield from _table(f"{title}: {one_line(part[0].name)}" if apart else title, lines) if lines else ()
     yield from _classes(summary)
     notes = [f"{head}: {text}" for head, text in _KEY.items() if head in used]
+    if any(row.eps is None for row in summary.rows):
+        notes.append("any distance: the images that count as robust there are those that the attack never fooled.")
     notes += [f"{flag}: {meaning(flag)}" for flag in sorted({flag for row in summary.rows for flag in found(row)})]
     if not all(row.trusted for row in summary.rows):
         notes.append("A figure marked (?) is untrusted: for the reason found, the true accuracy may be far lower.")

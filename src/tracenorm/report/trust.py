@@ -1,5 +1,6 @@
 """Whether to believe a figure, in a word, and why not."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tracenorm.flags import MEANINGS, faults
@@ -27,16 +28,29 @@ def trust(row: Row) -> Trust:
         return Trust(NOT_CHECKED if doubts == ["not_checked"] else UNTRUSTED, reasons + old)
     if old:
         return Trust(OUTDATED, old)
+    return Trust(TRUSTED, tuple(_remarks(row)))
+
+
+def _remarks(row: Row) -> Iterator[str]:
     if row.auto_gain:
-        return Trust(TRUSTED, (f"Auto would take off about {points(row.auto_gain)} of these points.",))
+        yield f"{_gain(row, row.auto_gain)}."
     # Where no image stands, the figure is exact and needs no check.
-    return Trust(TRUSTED, (FEW_SURVIVORS,) if "few_survivors" in flags and row.robust_accuracy else ())
+    elif "few_survivors" in found(row) and row.robust_accuracy:
+        yield FEW_SURVIVORS
+    if row.eps is None and row.success_rate is not None and row.success_rate < 1:
+        yield f"{points(1 - row.success_rate)}% of the correct images were never fooled, and count as infinitely far."
 
 
 def _reason(flag: str, row: Row) -> str:
     if flag == "weak_attack" and row.auto_gain:
-        return f"The attack is weak: Auto would take off about {points(row.auto_gain)} points; use Auto."
+        return f"The attack is weak: {_gain(row, row.auto_gain)}; use Auto."
     return meaning(flag)
+
+
+def _gain(row: Row, share: float) -> str:
+    if row.eps is None:
+        return f"Auto would take about {points(share)} points off the accuracy at the median distance"
+    return f"Auto would take off about {points(share)} points"
 
 
 def found(row: Row) -> list[str]:

@@ -37,6 +37,15 @@ class Threat(NamedTuple):
         return f"{self.symbol}, {self.extent}"
 
     @property
+    def measure(self) -> str:
+        """What a figure under this threat is of."""
+        return "median distance" if self.eps is None else self.extent
+
+    @property
+    def heading(self) -> str:
+        return f"{self.symbol}, {self.measure}"
+
+    @property
     def plain(self) -> str:
         """Without symbols, for a terminal."""
         return f"{self.name}, {self.extent}" if self.eps is None else f"{self.name} {radius(self.eps)}"
