@@ -11,7 +11,7 @@ def library_of(model: nn.Module) -> str | None:
     """timm or transformers, for a model straight from it. Whoever wrapped or subclassed one has seen to its input."""
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return library_of(model.module)
-    model = model._modules.get("_orig_mod") or model  # torch.compile's wrapper
+    model = dict(model.named_children()).get("_orig_mod", model)  # torch.compile's wrapper
     library = type(model).__module__.partition(".")[0]
     return library if library in _PREFIXES else None
 
