@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from zlib import crc32
 
 import numpy as np
@@ -18,9 +18,10 @@ def digest(value: object) -> str:
 
 
 def _parts(value: object, seen: dict[int, object]) -> Iterator[bytes]:
-    if isinstance(value, Tensor):
-        yield value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes()
-    elif isinstance(value, np.ndarray):
+    if isinstance(value, Tensor | np.ndarray):
+        yield repr(tuple(value.shape)).encode()
+        if isinstance(value, Tensor):
+            value = value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
         yield value.tobytes()
     elif (members := _members(value)) is None:
         # The default repr holds an address, which differs between runs.
@@ -43,12 +44,24 @@ def _members(value: object) -> list[object] | None:
         return [value.co_code, value.co_consts, value.co_names]
     if isinstance(value, FunctionType):
         captured = [cell.cell_contents for cell in value.__closure__ or ()]
-        return [value.__code__, value.__defaults__, value.__kwdefaults__, *captured]
+        named = (value.__globals__.get(name) for name in value.__code__.co_names)
+        constants = [each for each in named if isinstance(each, int | float | str | tuple | Tensor | np.ndarray)]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, *captured, *constants]
     if isinstance(value, MethodType):
         return [value.__func__, value.__self__]
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
     if hasattr(value, "__dict__") and not isinstance(value, type | ModuleType):
-        methods = [each for each in vars(type(value)).values() if isinstance(each, FunctionType)]
-        return [type(value).__name__, vars(value), *methods]
+        return [type(value).__name__, vars(value), *_declared(value)]
     return None
+
+
+def _declared(value: object) -> Iterator[object]:
+    """The methods, constants and slots that the user's own classes give an object."""
+    for kind in type(value).__mro__:
+        if kind.__module__.partition(".")[0] not in ("builtins", "torch", "tracenorm"):
+            for name, member in vars(kind).items():
+                if isinstance(member, property | staticmethod | classmethod):
+                    yield member.fget if isinstance(member, property) else member.__func__
+                elif isinstance(member, FunctionType) or not name.startswith(("__", "_abc")):
+                    yield getattr(value, name, None) if isinstance(member, MemberDescriptorType) else member

@@ -1,6 +1,7 @@
 """The pixels that an attack may change."""
 
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,10 @@ class Mask:
     @staticmethod
     def read(source: Any) -> "Mask":
         """From an array, a .npy or PNG file, or a rectangle."""
-        if isinstance(source, list | tuple) and all(isinstance(number, int) for number in source):
+        if isinstance(source, list | tuple) and all(isinstance(number, Integral) for number in source):
             if len(source) != 4 or min(source[:2]) < 0 or min(source[2:]) < 1:
                 raise InputError(f"mask={source} is no rectangle; give [top,left,height,width].")
-            return Mask("mask({2}x{3} at {0},{1})".format(*source), rectangle=tuple(source))
+            return Mask("mask({2}x{3} at {0},{1})".format(*source), rectangle=tuple(map(int, source)))
         file = Path(source) if isinstance(source, str | Path) else None
         is_png = file is not None and file.suffix.lower() == ".png"
         pixels = _bright_pixels(source) if is_png else read_array("the mask", source) != 0
@@ -66,6 +67,8 @@ def _bright_pixels(path: str | Path) -> Tensor:
     try:
         with Image.open(path, formats=["PNG"]) as image:
             levels, alpha = np.asarray(image.convert("LA"), float).transpose(2, 0, 1)
+            if image.mode.startswith("I"):  # Pillow clips 16 bits to 8, and does not scale them.
+                levels = np.asarray(image, float)
     except (OSError, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read the mask ({error}); give a PNG file, white where pixels may change.") from error
     shown = levels * alpha
