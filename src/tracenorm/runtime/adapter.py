@@ -18,6 +18,7 @@ Model = Callable[[Tensor], Any]
 _SQUASHES = {
     *(torch.sigmoid, Tensor.sigmoid, functional.sigmoid, torch.special.expit),
     *(torch.softmax, Tensor.softmax, functional.softmax, torch.special.softmax),
+    *(torch.ops.aten.sigmoid.default, torch.ops.aten.softmax.int),
 }
 
 
@@ -46,15 +47,33 @@ def _modules_of(value: object, depth: int = 3) -> Iterator[nn.Module]:
         members = [value.func, *value.args, *value.keywords.values()]
     elif isinstance(value, list | tuple):
         members = list(value)
+    elif inspect.ismodule(value) or inspect.isclass(value):
+        members = []
     else:
-        members = (
-            [] if inspect.ismodule(value) or inspect.isclass(value) else [*getattr(value, "__dict__", {}).values()]
-        )
+        members = list(_named_members(value).values())
     for member in members if depth else ():
         yield from _modules_of(member, depth - 1)
 
 
+class _FixedBatch(nn.Module):
+    """A module that was exported for batches of one size, run on any number of images."""
+
+    def __init__(self, exported: nn.Module, size: int) -> None:
+        super().__init__()
+        self.exported, self.size = exported, size
+
+    def forward(self, images: Tensor) -> Tensor:
+        padded = torch.cat([images, images[:1].expand(-len(images) % self.size, -1, -1, -1)])
+        return torch.cat([_scores(self.exported(part), self.size) for part in padded.split(self.size)])[: len(images)]
+
+
 def as_module(model: Model) -> nn.Module:
+    if isinstance(model, torch.export.ExportedProgram):
+        model = model.module()
+    if isinstance(model, torch.fx.GraphModule):
+        example = next((node.meta.get("val") for node in model.graph.nodes if node.op == "placeholder"), None)
+        if isinstance(example, Tensor) and isinstance(size := example.shape[0], int):
+            return _FixedBatch(model, size)
     if isinstance(model, nn.Module):
         return model
     if not callable(model) or inspect.isclass(model):
@@ -163,8 +182,9 @@ def _scores(outputs: Any, count: int) -> Tensor:
             return scores
         found = f"{outputs.dtype} of shape {tuple(outputs.shape)}"
         raise InputError(f"The model returned {found} for {count} images; return (N, classes) logits as floats.")
-    members = getattr(outputs, "__dict__", outputs) if not isinstance(outputs, Mapping | tuple | list) else outputs
-    parts = members.values() if isinstance(members, Mapping) else members if isinstance(members, tuple | list) else ()
+    parts = list(_tensors_in(outputs))
+    # A lone number beside others is a loss, though for one image it looks like a squeezed logit.
+    parts = [part for part in parts if part.ndim] or parts
     candidates = [rows for part in parts if (rows := _as_rows(part, count)) is not None]
     kind = type(outputs).__name__
     if not candidates:
@@ -179,9 +199,25 @@ def _scores(outputs: Any, count: int) -> Tensor:
     return candidates[0]
 
 
-def _as_rows(part: Any, count: int) -> Tensor | None:
+def _tensors_in(outputs: Any, depth: int = 2) -> Iterator[Tensor]:
+    if isinstance(outputs, Tensor):
+        yield outputs
+    elif depth:
+        for member in outputs if isinstance(outputs, tuple | list) else _named_members(outputs).values():
+            yield from _tensors_in(member, depth - 1)
+
+
+def _named_members(value: object) -> Mapping[str, Any]:
+    if isinstance(value, Mapping):
+        return value
+    return getattr(value, "__dict__", None) or {
+        name: getattr(value, name, None) for name in getattr(value, "__slots__", ())
+    }
+
+
+def _as_rows(part: Tensor, count: int) -> Tensor | None:
     """One row for each image, also where the model squeezed an axis of size one or left one in."""
-    if not isinstance(part, Tensor) or not part.is_floating_point():
+    if not part.is_floating_point():
         return None
     if count == 1 and part.ndim < 2:
         return part.reshape(1, -1)
