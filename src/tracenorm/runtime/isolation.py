@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from zlib import crc32
 
@@ -39,15 +39,27 @@ def evaluating(model: nn.Module, device: torch.device) -> Iterator[None]:
 @contextmanager
 def without_tf32() -> Iterator[None]:
     """True float32. TF32, a GPU's default for convolutions, gives an image other logits in another batch."""
-    settings = [(backend, backend.fp32_precision) for backend in _BACKENDS]
-    reduced = [(backend, precision) for backend, precision in settings if precision not in ("ieee", "none")]
-    try:
-        for backend, _ in reduced:
-            backend.fp32_precision = "ieee"
+    with ExitStack() as undo:
+        for backend in _BACKENDS:
+            undo.callback(_set_precision, backend, backend.fp32_precision)
+        # torch refuses to read its older switches once they disagree with the newer ones, and a model may read them.
+        with suppress(RuntimeError):
+            if torch.backends.cudnn.allow_tf32:
+                torch.backends.cudnn.allow_tf32 = False
+                undo.callback(setattr, torch.backends.cudnn, "allow_tf32", True)
+        with suppress(RuntimeError):
+            if (precision := torch.get_float32_matmul_precision()) != "highest":
+                torch.set_float32_matmul_precision("highest")
+                undo.callback(torch.set_float32_matmul_precision, precision)
+        for backend in _BACKENDS:
+            if backend.fp32_precision != "none":
+                _set_precision(backend, "ieee")
         yield
-    finally:
-        for backend, precision in reduced:
-            backend.fp32_precision = precision
+
+
+def _set_precision(backend: Any, precision: str) -> None:
+    if backend.fp32_precision != precision:  # Else it goes on following its parent's.
+        backend.fp32_precision = precision
 
 
 @contextmanager
