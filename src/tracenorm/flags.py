@@ -12,6 +12,8 @@ MEANINGS = {
     "zero_gradients": "The model's gradients are zero on many images.",
     "missing_gradients": "The model gives no gradient with respect to its input.",
     "misleading_gradients": "The model's gradients do not predict how its outputs really change.",
+    "hidden_margins": "The model's scores jump at its decision boundary, so they do not lead an attack there; attack "
+    "the logits behind them.",
     "bpda": "The layers at fault were treated as the identity in the backward pass, which passed its check.",
     "nan_gradients": "Some gradient entries were not finite and were set to zero.",
     "nan_logits": "The model returned NaN or infinity on some attacked images, whose class is therefore unknown.",

@@ -1,6 +1,6 @@
 """BPDA (Athalye et al. 2018): the true forward pass, with another gradient for the layers that have no useful one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -34,6 +34,19 @@ class BPDA(nn.Module):
             shapes = f"{tuple(outputs.shape)}, not {tuple(path.shape)}"
             raise InputError(f"BPDA's layer returns the shape {shapes}; give a surrogate with the same output shape.")
         return with_gradient_of(outputs, path)
+
+
+def skipping(layers: Sequence[nn.Module], forward: Layer) -> Layer:
+    """The pass, with these layers handing their input on unchanged."""
+
+    def skipped(images: Tensor) -> Tensor:
+        with ExitStack() as patches:
+            for layer in layers:
+                vars(layer)["forward"] = nn.Identity()
+                patches.callback(vars(layer).pop, "forward")
+            return forward(images)
+
+    return skipped
 
 
 def automatic_bpda(model: nn.Module, images: Tensor) -> list[Layer]:

@@ -5,23 +5,28 @@ The check compares both sides over random segments and mixes. Their cosine estim
 the true one, so a detached branch, a rounded channel and a wrong BPDA all lower it, and a mere scaling does not.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
 from torch import Tensor
 
 from tracenorm.geometry import LpBall, Noise
+from tracenorm.runtime.bpda import skipping
 from tracenorm.runtime.isolation import seeded
 from tracenorm.runtime.runner import NoGradientError, Runner
 from tracenorm.runtime.traits import ModelTraits
 
 SOUND = 0.95
 """The least cosine of a sound gradient."""
-SEGMENTS, MOST_POINTS = 32, 65
+STEADY, STEADY_POINTS = 0.35, 12
+"""The least cosine between the gradients at two points that lie within half a grey level of each other."""
+SEGMENTS, LENGTH, MOST_POINTS = 32, 0.9, 65
 QUICK_SEGMENTS, QUICK_LENGTH, QUICK_ERROR = 6, 1 / 32, 0.15
 LEAST_SCALE, WIDE_SCALE = 4 / 255, 0.25
 """Segments span a few grey levels at least, or the steps of an 8-bit input would hide every slope."""
+MANY_VALUES = 2**15
+"""In an image with more, even a short segment crosses the steps of any layer, and long ones cost much."""
 RANDOM_DRAWS = 4
 MIXED_CLASSES = 10
 
@@ -58,6 +63,8 @@ class GradientCheck:
 
     def of_model(self, runner: Runner) -> Agreement:
         """A model's own surrogate, as of spikes or quantised activations, may instead hold on a wider scale."""
+        if self.images.shape[1:].numel() > MANY_VALUES and self.passes_quickly(runner):
+            return Agreement(1)
         near = self.of_bpda(runner)
         if near.fault == "misleading_gradients" and near.cosine > 0.4 and self.scale < WIDE_SCALE:
             return near if self._across(runner, WIDE_SCALE).fault else Agreement(near.cosine)
@@ -65,7 +72,7 @@ class GradientCheck:
 
     def _across(self, runner: Runner, scale: float) -> Agreement:
         """The trapezoid rule between corners of the ball, with twice the points until it agrees or has converged."""
-        segments, intervals = _Segments(self, runner, SEGMENTS, scale, 1), 1
+        segments, intervals = _Segments(self, runner, SEGMENTS, scale, LENGTH), 1
         try:
             real, predicted = segments.from_ends()
         except NoGradientError:
@@ -79,18 +86,22 @@ class GradientCheck:
             if intervals + 1 >= MOST_POINTS or (intervals > 2 and _cosine(coarse, predicted) > 0.995):
                 cosine = _cosine(real, predicted)
                 break
+        # Ripples average out of the integral, but a step has only one gradient to go by.
+        if intervals > 1 and cosine >= SOUND and segments.steadiness() < STEADY:
+            cosine = 0
         return Agreement(cosine, None if cosine >= SOUND else "misleading_gradients")
 
 
 class _Segments:
-    """The first share `length` of the way between two random corners of the box of this scale around each image."""
+    """The share `length` of the way between two random corners of the box of this scale around each image."""
 
     def __init__(self, check: GradientCheck, runner: Runner, count: int, scale: float, length: float) -> None:
-        self.check, self.runner = check, runner
+        # A purifier removes the very noise that a segment is made of, so only the rest of the model can be checked.
+        self.check, self.runner = check, replace(runner, forward=skipping(check.traits.purifiers, runner.forward))
         places = torch.arange(count, device=check.images.device)
         images, self.noise = check.images[places % len(check.images)], Noise(places).fork(("segments", check.seed))
         start, end = ((images + scale * self.noise.signs(*images.shape[1:])).clamp(0, 1) for _ in range(2))
-        # A short one lies away from the corner, where a pixel's bounds and a layer's kinks may coincide.
+        # It lies away from the corners, where a pixel's bounds and a layer's kinks may coincide.
         self.start, self.step = start.lerp(end, (1 - length) / 3), length * (end - start)
         self.mix: Tensor | None = None
         self.slopes: list[Tensor] = []
@@ -105,20 +116,32 @@ class _Segments:
         return bool((torch.stack(self.slopes) == 0).all(0).float().mean() > 0.5)
 
     def at(self, share: float) -> tuple[Tensor, Tensor]:
-        """The logits at this share of the way, and the slope there. A random model gets the same draws everywhere."""
-        images, logits, slopes = (self.start + share * self.step).clamp(0, 1), [], []
+        """The logits at this share of the way, and the slope there."""
+        logits, gradient = self._read(self.start + share * self.step)
+        self.slopes.append((gradient * self.step).sum((1, 2, 3)))
+        return logits, self.slopes[-1]
+
+    def steadiness(self) -> float:
+        """The median cosine between the gradients at the first few starts, and very near them."""
+        start = self.start[:STEADY_POINTS]
+        near = start + (self.noise.uniform(*start.shape[1:])[:STEADY_POINTS] - 0.5) / 255
+        return float(cosines(self._read(start)[1], self._read(near)[1]).median())
+
+    def _read(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits and the gradient of their mix. A random model gets the same draws everywhere."""
+        draws = []
         for draw in range(RANDOM_DRAWS if self.check.traits.random else 1):
             with seeded(images.device, "gradient check", self.check.seed, draw):
-                found, gradients = self._differentiate(images)
-            logits.append(found)
-            slopes.append((gradients[:, 0].nan_to_num(0, 0, 0) * self.step).sum((1, 2, 3)))
-        self.slopes.append(torch.stack(slopes).mean(0))
-        return torch.stack(logits).mean(0), self.slopes[-1]
+                draws.append(self._differentiate(images.clamp(0, 1)))
+        logits, gradients = (torch.stack(parts) for parts in zip(*draws, strict=True))
+        return logits.mean(0), gradients[:, :, 0].nan_to_num(0, 0, 0).mean(0)
 
     def _differentiate(self, images: Tensor) -> tuple[Tensor, Tensor]:
         if self.mix is not None:
             mix = self.mix
-            return self.runner.gradients(images, lambda logits, place: (logits * mix[place]).sum(1, keepdim=True))
+            return self.runner.gradients(
+                images, lambda logits, place: (logits * mix[place][: len(logits)]).sum(1, keepdim=True)
+            )
         weights, chosen = self.noise.normal(len(self.check.traits.live)), {}
 
         def objective(logits: Tensor, place: slice) -> Tensor:

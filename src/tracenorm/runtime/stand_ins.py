@@ -1,6 +1,7 @@
 """What a search runs in the model's place: a fast copy or an automatic BPDA, each only once it has been checked."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import log2
 
 import torch
@@ -10,6 +11,7 @@ from tracenorm.runtime.bpda import automatic_bpda
 from tracenorm.runtime.devices import images_per_pass, native_bfloat16
 from tracenorm.runtime.gradient_check import GradientCheck, cosines
 from tracenorm.runtime.isolation import seeded
+from tracenorm.runtime.margin_check import hides_margins
 from tracenorm.runtime.optimize.fast_copy import FastCopy
 from tracenorm.runtime.runner import Runner
 from tracenorm.runtime.traits import ModelTraits
@@ -45,8 +47,14 @@ class StandIns:
         if (key := (_rounded(scale), thorough)) not in self._routes:
             check = GradientCheck(self._traits, self._probes, key[0], self._seed)
             passed = not thorough and check.passes_quickly(self._reference)
-            self._routes[key] = GradientRoute() if passed else self._examined_route(check)
+            route = GradientRoute() if passed else self._examined_route(check)
+            hidden = thorough and self._hides_margins
+            self._routes[key] = replace(route, flags=route.flags | {"hidden_margins"}) if hidden else route
         return self._routes[key]
+
+    @cached_property
+    def _hides_margins(self) -> bool:
+        return hides_margins(self._reference, self._probes, self._seed)
 
     def _examined_route(self, check: GradientCheck) -> GradientRoute:
         own = check.of_model(self._reference)

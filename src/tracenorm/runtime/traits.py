@@ -1,7 +1,7 @@
 """What a few passes tell about a model."""
 
 from dataclasses import dataclass, replace
-from math import ceil, floor, log
+from math import ceil, log
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +26,8 @@ class ModelTraits:
     """What a pass changes in the model."""
     live: Tensor
     """The classes that are not masked by a huge negative logit."""
+    purifiers: tuple[nn.Module, ...] = ()
+    """The layers that say `is_purifier`: they rebuild the image, and their published gradient is the identity."""
     random: bool = False
     stateful: bool = False
     """Whether what a pass leaves behind would change the next one's outputs."""
@@ -80,16 +82,16 @@ def find_traits(module: nn.Module, runner: Runner, images: Tensor, seed: int, re
     if not seen[0].amax().isfinite():
         raise InputError("The model returns NaN on clean images; check its weights and its normalisation.")
     seen = seen.where(seen.amax(1, keepdim=True).isfinite(), seen[:1])  # Noise may lie outside the model's domain.
-    traits = ModelTraits(adapter, state, _live_classes(seen))
+    purifiers = tuple(layer for layer in module.modules() if getattr(type(layer), "is_purifier", False))
+    traits = ModelTraits(adapter, state, _live_classes(seen), purifiers)
     traits = replace(traits, random=_is_random(module, runner, traits, pair, logits))
 
-    # Rounding differs between batch sizes, and so do a random model's draws.
+    # A random model's draws differ between batch sizes.
     others = logits_beside_noise[:1] if traits.random else torch.cat([logits_beside_noise[:1], _alone(runner, first)])
-    coarse = 100 * traits.rounding_error(seen).amax() + 8 * torch.finfo(runner.dtype).eps * logits[0].amax().abs()
     stateful, batch_dependent, constant, spread = torch.stack(
         [
             (traits.mismatch(logits, after_a_pass) > traits.rounding_error(logits)).any(),
-            ~(traits.mismatch(logits[:1], others) <= coarse).all(),
+            _first_differs(runner, traits, seen, others),
             (traits.mismatch(logits[:1], seen) == 0).all(),
             traits.spread(seen).amax(),
         ]
@@ -102,6 +104,18 @@ def find_traits(module: nn.Module, runner: Runner, images: Tensor, seed: int, re
         batch_dependent=repeats and bool(batch_dependent),
         constant=bool(constant),
     )
+
+
+def depends_on_batch(runner: Runner, traits: ModelTraits, first: Tensor, logits: Tensor) -> bool:
+    """Whether the `first` image of the batch that gave these logits gets others when it is run alone."""
+    return bool(_first_differs(runner, traits, logits, _alone(runner, first)))
+
+
+def _first_differs(runner: Runner, traits: ModelTraits, logits: Tensor, others: Tensor) -> Tensor:
+    """By more than the rounding, which changes with the batch size."""
+    coarse = 100 * traits.rounding_error(logits).nan_to_num(0, 0, 0).amax()
+    coarse += 8 * torch.finfo(runner.dtype).eps * (logits[0].amax().abs() + traits.spread(logits[0]))
+    return ~(traits.mismatch(logits[:1], others) <= coarse).all()
 
 
 def _alone(runner: Runner, image: Tensor) -> Tensor:
@@ -140,8 +154,6 @@ def _is_random(module: nn.Module, runner: Runner, traits: ModelTraits, images: T
 
 
 def _unit(spread: float) -> float:
-    """The power of 1,000 that brings a tiny spread into [0.1, 100), and a huge one into [1e3, 1e6)."""
+    """The power of 1,000 that brings a tiny or a huge spread into [0.1, 100)."""
     smallest, largest = ORDINARY_SPREADS
-    if 0 < spread < smallest:
-        return 1000.0 ** min(12, ceil(log(0.1 / spread, 1000)))
-    return 1000.0 ** floor(log(largest / spread, 1000)) if spread > largest else 1.0
+    return 1.0 if spread == 0 or smallest <= spread <= largest else 1000.0 ** min(12, ceil(log(0.1 / spread, 1000)))

@@ -21,6 +21,7 @@ from tracenorm.attacks.square import Square
 from tracenorm.runtime import PROBE_IMAGES, ReferenceModel
 from tracenorm.runtime.adapter import Model
 from tracenorm.runtime.gradient_check import GradientCheck
+from tracenorm.runtime.margin_check import hides_margins
 
 SAMPLE, LEAST_SURVIVORS = 32, 5
 WEAK = 0.1
@@ -105,6 +106,7 @@ class _Checks:
     def flags(self) -> set[str]:
         attack = self.attack
         signs = {"misleading_gradients": attack.uses_gradients and not attack.adaptive and self._gradients_mislead()}
+        signs["hidden_margins"] = not attack.adaptive and self._margins_are_hidden()
         if attack.planned_steps > 1 and attack.ball.is_norm:
             signs["one_step_wins"] = attack.eps is not None and self._one_step_wins()
             signs["gradient_free_wins"] = attack.uses_gradients and not attack.adaptive and self._gradient_free_wins()
@@ -138,6 +140,11 @@ class _Checks:
                 return False
             check = GradientCheck(self.model.traits, region.clean, region.pixel_scale(), self.attack.seed)
             return check.of_model(self.model.runner(images)).fault is not None
+
+    def _margins_are_hidden(self) -> bool:
+        images = batches(self.sample, self.model.device(self.sample[0].image))[0][0][:PROBE_IMAGES]
+        with self.model.evaluating(images):
+            return hides_margins(self.model.runner(images), images.float(), self.attack.seed)
 
     def _fooled(self, probe: Attack, sample: Sequence[Survivor]) -> int:
         probe = replace(probe, seed=self.attack.seed, mask=self.attack.mask, draws=4)

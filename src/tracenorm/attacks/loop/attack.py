@@ -159,17 +159,8 @@ class Attack(ABC):
         problem = Problem.checked(images, labels, targets, indices, self.threat, self.seed)
         if not len(images):
             return [unattacked(problem, images.new_zeros(0, 2))] * len(radii)
-        with model.evaluating(images):
-            model.examine(problem.images, self.seed)
-            logits = model.verdict(problem.images, self.seed, problem.indices)
-            problem.check_classes(logits)
-            settings: dict[str, Any] = {
-                "precision": model.runner(images).precision,
-                "chunk": model.runner(images).chunk,
-            }
-            settings |= {"draws": self._draws(model), "random": model.traits.random}
-            clean = replace(unattacked(problem, logits), flags=tuple(sorted(model.traits.flags)), settings=settings)
-            return self._at_radii(model, problem, logits, clean, radii)
+        model.examine(problem.images, self.seed)
+        return model.undisturbed(images, lambda: self._judged(model, problem, radii))
 
     def perturb(self, model: Model | ReferenceModel, images: Tensor, labels: Any, targets: Any = None) -> Tensor:
         """Adversarial images for training: every image, fresh draws from torch's generator, and no verdict.
@@ -199,6 +190,14 @@ class Attack(ABC):
 
     def _draws(self, model: ReferenceModel) -> int:
         return (self.draws or DEFAULT_DRAWS) if model.traits.random else 1
+
+    def _judged(self, model: ReferenceModel, problem: Problem, radii: Sequence[Any]) -> list[Result]:
+        logits, runner = model.verdict(problem.images, self.seed, problem.indices), model.runner(problem.images)
+        problem.check_classes(logits)
+        settings: dict[str, Any] = {"precision": runner.precision, "chunk": runner.chunk}
+        settings |= {"draws": self._draws(model), "random": model.traits.random}
+        clean = replace(unattacked(problem, logits), flags=tuple(sorted(model.traits.flags)), settings=settings)
+        return self._at_radii(model, problem, logits, clean, radii)
 
     def _at_radii(
         self, model: ReferenceModel, problem: Problem, logits: Tensor, clean: Result, radii: Sequence[Any]

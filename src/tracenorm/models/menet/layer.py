@@ -19,6 +19,9 @@ class MENet(nn.Module):
     `"each"` estimates each channel alone, under one H x W mask.
     """
 
+    is_purifier = True
+    """The gradient check passes over this layer, whose identity gradient holds only on average over the masks."""
+
     def __init__(
         self,
         estimator: str = "usvt",
