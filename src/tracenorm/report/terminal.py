@@ -139,7 +139,7 @@ def _classes(summary: Summary) -> Iterator[RenderableType]:
         return
     first, names = findings[0].score.outcomes, load_class_names(summary.rows[0].outcomes)
     classes, _, clean = per_class(first["label"], first["clean_correct"])
-    if len(classes) <= SHOWN_CLASSES:
+    if max(len(classes), len(names)) <= SHOWN_CLASSES:
         lines = [["clean", *(f"{100 * share:.0f}" for share in (*clean, clean.mean()))]]
         for _, threat, score, _ in findings:
             robust = per_class(first["label"], score.outcomes["robust"])[2]
