@@ -145,6 +145,17 @@ def test_images_of_mixed_sizes_are_all_attacked_and_checked(checked, monkeypatch
     assert (mixed.n, mixed.robust_accuracy) == (61, alike.robust_accuracy) and checked[0] == checked[1]
 
 
+@pytest.mark.parametrize(("chunk", "widths"), [(None, 1), (1, 1), (None, 5)])
+def test_misleading_gradients_are_found_in_any_chunks_and_among_mixed_sizes(chunk, widths):
+    def model(images):
+        pixels = images[..., :8].flatten(1) - 0.5
+        return (1.001 * pixels.detach() - 0.001 * pixels) @ PATTERNS.T
+
+    data = [(torch.nn.functional.pad(IMAGES[i], (0, i % widths)), LABELS[i]) for i in range(40, 61)]
+    (row,) = evaluate(model, data, attacks=PGD(0.1, 3), chunk=chunk).rows
+    assert not row.trusted and "misleading_gradients" in row.flags
+
+
 def test_a_minimal_attacks_examples_lie_at_the_quantiles(checked):
     (row,) = evaluate(Linear(), PAIR, attacks=DeepFool(), samples=45, chunk=10).rows
     outcomes, examples = load_outcomes(row.outcomes), load_examples(row.outcomes)
