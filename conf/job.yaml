@@ -29,6 +29,7 @@ hydra:
       file:
         delay: true
         encoding: utf-8
+        errors: backslashreplace # for a file name that the locale could not decode
     loggers: # they announce every request of a download, or every table of a font
       fontTools: {level: WARNING}
       httpx: {level: WARNING}

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import logging
 import os
 import signal
 import subprocess
@@ -33,6 +34,8 @@ def toy(cfg, job):
         os.kill(os.getpid(), signal.SIGKILL)
     if cfg.act in ("terminate", "interrupt"):
         _terminate_in_fit(job, signal.SIGTERM if cfg.act == "terminate" else signal.SIGINT)
+    if cfg.act == "warn":
+        logging.getLogger(__name__).warning(b"\xe9cureuil".decode(errors="surrogateescape"))
     if cfg.act == "wait":
         (job.folder / "pid.log").write_text(str(os.getpid()))
         while not (job.folder / "go.log").exists():

@@ -92,6 +92,11 @@ def test_an_accent_does_not_crash_an_ascii_terminal(tmp_path, monkeypatch):
     assert rb"\xe9cureuil" in sys.stdout.buffer.getvalue()
 
 
+def test_a_file_name_that_the_locale_cannot_decode_is_logged(tmp_path):
+    main(["act=warn", f"hydra.run.dir={tmp_path}"])
+    assert (tmp_path / "toy_job.log").read_text().endswith("\\udce9cureuil\n")
+
+
 def test_finished_work_is_skipped_wherever_it_ran_but_not_once_its_files_are_gone(tmp_path):
     main([f"hydra.run.dir={tmp_path}"])
     before = snapshot(tmp_path)
