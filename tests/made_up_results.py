@@ -33,7 +33,8 @@ def row(folder, checkpoint, attack, robust, *, n=100, clean=None, names=("cat", 
     defaults |= {"weights": checkpoint, "images": f"first {n}", "command": "tracenorm-attack", "versions": "torch 2.9"}
     fields = defaults | fields
     figures = summarise(outcomes, norms=fields.pop("norms", False), minimal=fields["eps"] is None)
-    settings = json.dumps({"revision": REVISIONS.get(attack, 1)} | (options or {}))
+    revision = REVISIONS.get(fields.get("algorithm", attack).lower(), 1)
+    settings = json.dumps({"revision": revision} | (options or {}))
     return Row(checkpoint=checkpoint, attack=attack, outcomes=str(path), settings=settings, **figures | fields)
 
 

@@ -124,14 +124,6 @@ def test_a_random_model_is_not_judged_on_its_unluckiest_draw(tmp_path):
     assert worst_cases([*rows, strong])[0].row.robust_accuracy == 0
 
 
-def test_a_worst_case_is_trusted_only_if_an_iterative_attack_passed_the_checks(tmp_path):
-    blocked = stored(tmp_path, "pgd", [0], steps=20, flags="gradient_free_wins", trusted=False)
-    unaware = stored(tmp_path, "fgsm", [0], steps=1)
-    remedied = stored(tmp_path, "auto", [1], steps=100)
-    assert not worst_cases([blocked, unaware])[0].row.trusted
-    assert worst_cases([blocked, unaware, remedied])[0].row.trusted
-
-
 def test_format_1_stays_readable_also_as_a_spreadsheet_saves_it(tmp_path):
     text = "checkpoint,attack,norm,eps,n,clean_accuracy,robust_accuracy,ci_low,ci_high,trusted,note,format\r\n"
     (tmp_path / "results.csv").write_text(text + "'=a,pgd,linf,,4,1,0.5,0.1,0.9,FALSE,x,1\r\n,,\r\n", "utf-8-sig")
@@ -139,7 +131,7 @@ def test_format_1_stays_readable_also_as_a_spreadsheet_saves_it(tmp_path):
     assert (row.checkpoint, row.eps, row.robust_accuracy, row.trusted) == ("=a", None, 0.5, False)
 
 
-@pytest.mark.parametrize(("text", "message"), [("format\n3\n", "newer"), ("a,b\n1,2\n", "not a readable")])
+@pytest.mark.parametrize(("text", "message"), [("format\n3\n", "newer"), ("a;b\n1;2\n", "no column")])
 def test_foreign_files_are_refused(tmp_path, text, message):
     (tmp_path / "results.csv").write_text(text)
     with pytest.raises(InputError, match=message):

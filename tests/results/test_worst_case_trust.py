@@ -35,6 +35,7 @@ def worst(*members):
         ({"pgd": "", "auto": BLOCKED}, False, BLOCKED),
         ({"pgd": "", "apgd": BLOCKED}, False, BLOCKED),
         ({"pgd": "", "fgsm": BLOCKED}, True, ""),
+        ({"pgd": BLOCKED, "fgsm": ""}, False, BLOCKED),
         ({"pgd": "", "apgd": "one_step_wins weak_attack"}, True, ""),
         ({"pgd": "", "apgd": f"weak_attack {BLOCKED}"}, False, f"weak_attack {BLOCKED}"),
         ({"pgd": "", "auto": "not_checked"}, True, ""),

@@ -7,7 +7,7 @@ from tracenorm.results.rows import Row
 
 # What a setting was in the rows that were stored before it existed.
 _ADDED_TO_ALL = {"revision": 1}
-_ADDED_TO_SOME = {
+_ADDED_TO_SOME: dict[tuple[str, ...], dict[str, object]] = {
     ("pgd", "pgdnucl"): {"smoothing": 0.0},
     ("pgd", "pgdnucl", "apgd", "fwnucl"): {"soft_gradients": False},
 }

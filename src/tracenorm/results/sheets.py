@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple, fields
+from dataclasses import MISSING, astuple, fields
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -40,6 +40,9 @@ def read_sheet(path: Path, kind: type[Line]) -> list[Line]:
             lines = [line for line in csv.DictReader(file, restval="") if any(line.values())]
         lines = [{"format": "1"} | line for line in lines]
         if all(int(line["format"]) <= FORMAT for line in lines):
+            required = [field.name for field in fields(kind) if field.default is MISSING]  # type: ignore[arg-type]
+            if absent := [name for name in required if lines and name not in lines[0]]:
+                raise ValueError(f"its comma-separated header has no column {absent[0]}")
             return [kind(**{key: _parse(line[key], types[key]) for key in line if key in types}) for line in lines]
     except (OSError, ValueError, TypeError, KeyError, csv.Error) as error:
         raise InputError(f"{path} is not a readable results file ({error}); give a folder of attack results.") from None
