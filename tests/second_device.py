@@ -116,7 +116,8 @@ def host_waits():
 
     def counted_tolist(tensor):
         waits["tolist"] += 1
-        return tolist(tensor)
+        with torch._C.DisableTorchFunction():  # The simulated device would call this again.
+            return tolist(tensor)
 
     with patch.object(Tensor, "tolist", counted_tolist), BeforeEachKernel(counted):
         yield waits

@@ -62,7 +62,7 @@ def test_every_attack_fools_what_it_fools_on_the_cpu(device, kind):
 def test_every_set(device, name):
     model, images, labels = convolutional(8)
     counts = name in ("l0", "pixels")
-    attack = tn.MinNorm(**SETS[name], effort=0.1) if counts else tn.Auto(**SETS[name], effort=0.01)
+    attack = tn.MinNorm(**SETS[name]) if counts else tn.Auto(**SETS[name], effort=0.01)
     success, found = assert_alike(device, attack, model, images, labels)
     assert success.any()
     assert attack.threat.around(images, torch.arange(8)).distance(found).max() <= attack.eps

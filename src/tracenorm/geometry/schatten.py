@@ -11,6 +11,7 @@ from tracenorm.errors import InputError
 from tracenorm.geometry.ball import Ball, ratio
 from tracenorm.geometry.lp import PROJECTABLE, dual, exponent, lp_norm, lp_project, lp_vertex
 from tracenorm.geometry.noise import Noise
+from tracenorm.geometry.products import by_products, nuclear_norms, project_nuclear
 from tracenorm.geometry.spectral import filter_singular_values, singular_values, top_singular_pair
 
 
@@ -54,6 +55,8 @@ class BlockBall(Ball):
     def project(self, delta: Tensor, eps: float) -> Tensor:
         if not self.has_projection:
             return super().project(delta, eps)
+        if self.p == 1 and by_products(delta):
+            return self.merge(project_nuclear(self.split(delta), eps, self.weights_like(delta), self.r == 1), delta)
 
         def keep(values: Tensor) -> Tensor:
             weights = self.weights_like(values)[..., None]
@@ -68,7 +71,8 @@ class BlockBall(Ball):
         return values.new_ones(1, 1) if self._weights is None else self._weights.to(values)
 
     def _sizes(self, blocks: Tensor) -> Tensor:
-        sizes = lp_norm(singular_values(blocks), self.p)
+        quick = self.p == 1 and by_products(blocks)
+        sizes = nuclear_norms(blocks) if quick else lp_norm(singular_values(blocks), self.p)
         return sizes * self.weights_like(sizes)
 
     def _full_vertices(self, blocks: Tensor) -> tuple[Tensor, Tensor]:

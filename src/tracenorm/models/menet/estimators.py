@@ -6,6 +6,7 @@ from math import prod
 import torch
 from torch import Tensor
 
+from tracenorm.geometry.products import cubics
 from tracenorm.geometry.spectral import filter_singular_values, top_singular_pair
 
 TOLERANCE, RELAXATION, MAX_ROUNDS = 2.5e-3, 1.7, 100
@@ -105,16 +106,7 @@ def shrink(matrices: Tensor, threshold: Tensor) -> Tensor:
     return torch.baddbmm(kept, kept, sign, beta=0.5, alpha=0.5) @ matrices
 
 
-def _cubics(low: float, error: float) -> list[tuple[float, float]]:
-    """The fewest cubics a x + b x^3 that, one after another, take all of [low, 1] to within `error` of 1."""
-    if low > 1 - error:
-        return []
-    scale = (3 / (1 + low + low**2)) ** 0.5
-    a, b = 1.5 * scale, -0.5 * scale**3
-    return [(a, b), *_cubics(a * low + b * low**3, error)]
-
-
-_ROOT_STEPS, _SIGN_STEPS = _cubics(LEAST_THRESHOLD, 1e-4), _cubics(3e-3, 1e-5)
+_ROOT_STEPS, _SIGN_STEPS = cubics(LEAST_THRESHOLD, 1e-4), cubics(3e-3, 1e-5)
 
 
 def _norm(matrices: Tensor) -> Tensor:
