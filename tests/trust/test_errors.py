@@ -75,12 +75,13 @@ def test_training_stops_rather_than_go_on_with_clean_images(defence):
             defence(model, [tn.PGD(0.01, 2)]).loss(images, labels)
 
 
-def test_a_pass_that_runs_out_of_memory_is_halved():
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory")])
+def test_a_pass_that_runs_out_of_memory_is_halved(error):
     network, images, labels = convolutional()
 
     def small_memory(x, net):
         if len(x) > 5:
-            raise torch.OutOfMemoryError
+            raise error
         return net(x)
 
     result = tn.PGD(0.012)(Around(small_memory, network), images, labels)

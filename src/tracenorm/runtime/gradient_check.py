@@ -57,6 +57,14 @@ class GradientCheck:
             return False
         return bool((real - predicted).norm() < QUICK_ERROR * real.norm())
 
+    def sample(self, runner: Runner) -> Tensor:
+        """The gradients at a few points, the same points for every runner; zero if it has none."""
+        segments = _Segments(self, runner, len(self.images), max(self.scale, LEAST_SCALE), LENGTH)
+        try:
+            return segments.read(segments.start)[1]
+        except NoGradientError:
+            return torch.zeros_like(segments.start)
+
     def of_bpda(self, runner: Runner) -> Agreement:
         """A gradient that is a guess must hold at the ball's own scale."""
         return self._across(runner, max(self.scale, LEAST_SCALE))
@@ -117,7 +125,7 @@ class _Segments:
 
     def at(self, share: float) -> tuple[Tensor, Tensor]:
         """The logits at this share of the way, and the slope there."""
-        logits, gradient = self._read(self.start + share * self.step)
+        logits, gradient = self.read(self.start + share * self.step)
         self.slopes.append((gradient * self.step).sum((1, 2, 3)))
         return logits, self.slopes[-1]
 
@@ -125,9 +133,9 @@ class _Segments:
         """The median cosine between the gradients at the first few starts, and very near them."""
         start = self.start[:STEADY_POINTS]
         near = start + (self.noise.uniform(*start.shape[1:])[:STEADY_POINTS] - 0.5) / 255
-        return float(cosines(self._read(start)[1], self._read(near)[1]).median())
+        return float(cosines(self.read(start)[1], self.read(near)[1]).median())
 
-    def _read(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def read(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The logits and the gradient of their mix. A random model gets the same draws everywhere."""
         draws = []
         for draw in range(RANDOM_DRAWS if self.check.traits.random else 1):

@@ -83,8 +83,9 @@ class Runner:
                 with without_tf32() if self.exact else nullcontext():
                     passes = [self._pass(images[place], place, objective, mode) for place in places]
                 return [parts[0] if len(parts) == 1 else torch.cat(parts) for parts in zip(*passes, strict=True)]
-            except torch.OutOfMemoryError:
-                if self.chunk == 1:
+            except RuntimeError as error:
+                # Apple's device has no type of error for this.
+                if self.chunk == 1 or not (isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)):
                     raise
                 self.chunk //= 2
 

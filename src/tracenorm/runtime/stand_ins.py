@@ -17,6 +17,8 @@ from tracenorm.runtime.runner import Runner
 from tracenorm.runtime.traits import ModelTraits
 
 MOST_BPDA_TRIES = 8
+SAME_COSINE = 0.999
+"""A gradient this close to one that has failed its check is spared another."""
 COPY_DRAWS = 6
 COPY_ERRORS = {"bfloat16": 0.03, "float32": 1e-3}
 """How far a copy's margins may lie from the model's, as a share of the logits' spread."""
@@ -65,8 +67,13 @@ class StandIns:
         self._traits.state.restore()
         # A gradient that fails its check may still help the search, though it cannot earn trust.
         best, best_cosine = None, max(0, own.cosine) + 0.1
+        tried = [check.sample(self._reference)]
         for forward in guesses[:MOST_BPDA_TRIES]:
             runner = replace(self._reference, forward=forward)
+            sample = check.sample(runner)
+            if any(cosines(sample, earlier).mean() > SAME_COSINE for earlier in tried):
+                continue
+            tried.append(sample)
             found = check.of_bpda(runner)
             if found.fault is None:
                 return GradientRoute(runner, frozenset({own.fault, "bpda"}))
