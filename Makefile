@@ -6,7 +6,7 @@ DEMO ?= outputs/demo
 SIZE ?= small
 FORM ?= quick
 
-.PHONY: install demo test lint bench paper slurm
+.PHONY: install demo test lint bench gpu-check paper slurm
 
 install: .venv/.installed
 
@@ -42,6 +42,10 @@ lint: .venv/.test
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(FORM) $(ROWS)
+
+# It installs nothing, so that it runs beside whichever torch suits the card.
+gpu-check:
+	PYTHONPATH=src $(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_check
 
 paper: install
 	$(BIN)/python -m paper $(SIZE) $(DATA)

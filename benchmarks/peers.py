@@ -2,11 +2,11 @@
 
 import sys
 from collections.abc import Callable
+from importlib import import_module
+from typing import Any
 from unittest.mock import MagicMock
 
-import foolbox
 import torch
-import torchattacks
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
@@ -14,12 +14,23 @@ from tracenorm.geometry.lp import lp_project
 
 sys.modules.setdefault("visdom", MagicMock())  # adversarial-library imports it only to plot
 
-from adv_lib import attacks as adv_lib  # noqa: E402
+
+class _Library:
+    """Imported on first use, so that one that is missing stops only its own rows."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(import_module(self._name), name)
+
+
+adv_lib, foolbox, torchattacks = map(_Library, ("adv_lib.attacks", "foolbox", "torchattacks"))
 
 Peer = Callable[[nn.Module, Tensor, Tensor, float, int], Tensor]
 
 
-def _foolbox(build: Callable[[int], foolbox.Attack]) -> Peer:
+def _foolbox(build: Callable[[int], Any]) -> Peer:
     def attack(model: nn.Module, images: Tensor, labels: Tensor, eps: float | None, steps: int) -> Tensor:
         # `run` leaves out Foolbox's own verdict, since every peer gets the same one afterwards.
         radius = {} if eps is None else {"epsilon": eps}
@@ -28,7 +39,7 @@ def _foolbox(build: Callable[[int], foolbox.Attack]) -> Peer:
     return attack
 
 
-def _torchattacks(build: Callable[[nn.Module, float, int], torchattacks.attack.Attack]) -> Peer:
+def _torchattacks(build: Callable[[nn.Module, float, int], Any]) -> Peer:
     return lambda model, images, labels, eps, steps: build(model, eps, steps)(images, labels)
 
 
