@@ -36,6 +36,13 @@ def test_bpda_is_trusted_only_where_the_identity_is_the_layers_slope(front, acce
     assert (automatic.trusted, "bpda" in automatic.flags, declared.trusted) == (accepted,) * 3
 
 
+def test_a_steep_class_without_gradients_is_noticed_however_far_behind_it_lies():
+    network, images, labels = linear(8, classes=100)
+    pattern = 40 * torch.randn(192, 1, generator=torch.Generator().manual_seed(1))
+    hidden = Around(lambda x, net: torch.cat([net(x), (x.detach() - 0.5).flatten(1) @ pattern - 400], 1), network)
+    assert tn.FGSM(EPS)(hidden, images, labels).flags == ("misleading_gradients",)
+
+
 def test_me_net_is_trusted_unless_the_network_behind_it_misleads():
     network, images, labels = convolutional(8)
     partly = Around(lambda x, net: net(x) + 2 * net(x.flip(3)).detach(), network)

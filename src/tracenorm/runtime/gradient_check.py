@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from tracenorm.geometry import LpBall, Noise
+from tracenorm.geometry.ball import ratio
 from tracenorm.runtime.bpda import skipping
 from tracenorm.runtime.isolation import seeded
 from tracenorm.runtime.runner import NoGradientError, Runner
@@ -23,7 +24,7 @@ STEADY, STEADY_POINTS = 0.35, 12
 """The least cosine between the gradients at two points that lie within half a grey level of each other."""
 SEGMENTS, LENGTH, MOST_POINTS = 32, 0.9, 65
 QUICK_SEGMENTS, QUICK_LENGTH, QUICK_ERROR = 6, 1 / 32, 0.15
-LEAST_SCALE, WIDE_SCALE = 4 / 255, 0.25
+LEAST_SCALE, WIDE_SCALES = 4 / 255, (0.25, 0.5)
 """Segments span a few grey levels at least, or the steps of an 8-bit input would hide every slope."""
 MANY_VALUES = 2**15
 """In an image with more, even a short segment crosses the steps of any layer, and long ones cost much."""
@@ -74,8 +75,8 @@ class GradientCheck:
         if self.images.shape[1:].numel() > MANY_VALUES and self.passes_quickly(runner):
             return Agreement(1)
         near = self.of_bpda(runner)
-        if near.fault == "misleading_gradients" and near.cosine > 0.4 and self.scale < WIDE_SCALE:
-            return near if self._across(runner, WIDE_SCALE).fault else Agreement(near.cosine)
+        if near.fault == "misleading_gradients" and near.cosine > 0.4 and self.scale < min(WIDE_SCALES):
+            return near if all(self._across(runner, scale).fault for scale in WIDE_SCALES) else Agreement(near.cosine)
         return near
 
     def _across(self, runner: Runner, scale: float) -> Agreement:
@@ -161,11 +162,15 @@ class _Segments:
         return found
 
     def _mix(self, logits: Tensor, weights: Tensor) -> Tensor:
-        """Random weights on the leading classes, with a sum of zero, since only differences of logits matter."""
+        """Random weights with a sum of zero, since only differences of logits matter.
+
+        The leading classes carry four fifths of their square. The others count too, as a steep one may yet lead.
+        """
         lowest = logits.topk(min(MIXED_CLASSES, logits.shape[1])).values[:, -1:]
-        leading = (logits >= lowest) & logits.isfinite() & self.check.traits.live
-        mean = (weights * leading).sum(1, keepdim=True) / leading.sum(1, keepdim=True).clamp(min=1)
-        return ((weights - mean) * leading).to(logits)
+        sizes = torch.where(logits >= lowest, 1, (MIXED_CLASSES / logits.shape[1] / 4) ** 0.5)
+        sizes = sizes * (logits.isfinite() & self.check.traits.live)
+        mean = ratio((weights * sizes).sum(1, keepdim=True), sizes.sum(1, keepdim=True))
+        return ((weights - mean) * sizes).to(logits)
 
 
 def cosines(first: Tensor, second: Tensor) -> Tensor:
