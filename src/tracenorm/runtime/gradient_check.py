@@ -23,7 +23,7 @@ SOUND = 0.95
 STEADY, STEADY_POINTS = 0.35, 12
 """The least cosine between the gradients at two points that lie within half a grey level of each other."""
 SEGMENTS, LENGTH, MOST_POINTS = 32, 0.9, 65
-QUICK_SEGMENTS, QUICK_LENGTH, QUICK_ERROR = 6, 1 / 32, 0.15
+QUICK_SEGMENTS, QUICK_LENGTH, QUICK_INTERVALS, QUICK_ERROR = 6, 1 / 32, 4, 0.15
 LEAST_SCALE, WIDE_SCALES = 4 / 255, (0.25, 0.5)
 """Segments span a few grey levels at least, or the steps of an 8-bit input would hide every slope."""
 MANY_VALUES = 2**15
@@ -56,7 +56,11 @@ class GradientCheck:
             real, predicted = segments.from_ends()
         except NoGradientError:
             return False
-        return bool((real - predicted).norm() < QUICK_ERROR * real.norm())
+        while not (real - predicted).norm() < QUICK_ERROR * real.norm():
+            if segments.intervals >= QUICK_INTERVALS:
+                return False
+            predicted = segments.refined(predicted)
+        return not segments.has_ripples()
 
     def sample(self, runner: Runner) -> Tensor:
         """The gradients at a few points, the same points for every runner; zero if it has none."""
@@ -81,7 +85,7 @@ class GradientCheck:
 
     def _across(self, runner: Runner, scale: float) -> Agreement:
         """The trapezoid rule between corners of the ball, with twice the points until it agrees or has converged."""
-        segments, intervals = _Segments(self, runner, SEGMENTS, scale, LENGTH), 1
+        segments = _Segments(self, runner, SEGMENTS, scale, LENGTH)
         try:
             real, predicted = segments.from_ends()
         except NoGradientError:
@@ -89,14 +93,11 @@ class GradientCheck:
         if segments.mostly_zero():
             return Agreement(0, "zero_gradients")
         while (cosine := _cosine(real, predicted)) < SOUND:
-            middles = [segments.at((point + 0.5) / intervals)[1] for point in range(intervals)]
-            coarse, predicted = predicted, (predicted + torch.stack(middles).mean(0)) / 2
-            intervals *= 2
-            if intervals + 1 >= MOST_POINTS or (intervals > 2 and _cosine(coarse, predicted) > 0.995):
+            coarse, predicted = predicted, segments.refined(predicted)
+            if segments.intervals + 1 >= MOST_POINTS or (segments.intervals > 2 and _cosine(coarse, predicted) > 0.995):
                 cosine = _cosine(real, predicted)
                 break
-        # Ripples average out of the integral, but a step has only one gradient to go by.
-        if intervals > 1 and cosine >= SOUND and segments.steadiness() < STEADY:
+        if cosine >= SOUND and segments.has_ripples():
             cosine = 0
         return Agreement(cosine, None if cosine >= SOUND else "misleading_gradients")
 
@@ -114,12 +115,19 @@ class _Segments:
         self.start, self.step = start.lerp(end, (1 - length) / 3), length * (end - start)
         self.mix: Tensor | None = None
         self.slopes: list[Tensor] = []
+        self.intervals = 1
 
     def from_ends(self) -> tuple[Tensor, Tensor]:
         """Each segment's real change, and its change as the gradients at its two ends predict it."""
         (before, first), (after, last) = self.at(0), self.at(1)
         assert self.mix is not None
         return ((after - before).nan_to_num(0, 0, 0) * self.mix).sum(1), (first + last) / 2
+
+    def refined(self, predicted: Tensor) -> Tensor:
+        """The last prediction, with the gradients in the middles of its intervals too."""
+        middles = [self.at((point + 0.5) / self.intervals)[1] for point in range(self.intervals)]
+        self.intervals *= 2
+        return (predicted + torch.stack(middles).mean(0)) / 2
 
     def mostly_zero(self) -> bool:
         return bool((torch.stack(self.slopes) == 0).all(0).float().mean() > 0.5)
@@ -130,11 +138,13 @@ class _Segments:
         self.slopes.append((gradient * self.step).sum((1, 2, 3)))
         return logits, self.slopes[-1]
 
-    def steadiness(self) -> float:
-        """The median cosine between the gradients at the first few starts, and very near them."""
+    def has_ripples(self) -> bool:
+        """Ripples average out over many points, but an attack's step has only one gradient to go by."""
+        if self.intervals == 1:
+            return False
         start = self.start[:STEADY_POINTS]
         near = start + (self.noise.uniform(*start.shape[1:])[:STEADY_POINTS] - 0.5) / 255
-        return float(cosines(self.read(start)[1], self.read(near)[1]).median())
+        return bool(cosines(self.read(start)[1], self.read(near)[1]).median() < STEADY)
 
     def read(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The logits and the gradient of their mix. A random model gets the same draws everywhere."""
