@@ -34,7 +34,7 @@ ABOUT_THE_ATTACK = frozenset({"weak_attack", "one_step_wins", "single_draw", "no
 ABOUT_THE_VERDICT = frozenset({"nan_logits", "batch_dependent"})
 """These put the model's own answers in doubt, so no other attack can overrule them."""
 
-REVISIONS: dict[str, int] = {}
+REVISIONS: dict[str, int] = {"auto": 2}
 """The attacks that have become stronger since their first revision, by the names of their configs."""
 
 

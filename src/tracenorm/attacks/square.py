@@ -4,7 +4,7 @@ from abc import abstractmethod
 from bisect import bisect_left
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache
-from math import sqrt
+from math import ceil, log, sqrt
 from typing import ClassVar
 
 import torch
@@ -22,7 +22,8 @@ from tracenorm.geometry import Ball
 from tracenorm.geometry.ball import per_image, ratio
 
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
-COARSE_STEPS = 200
+RACING_COPIES, CHECKPOINTS, OPTIMISM = 16, (64, 192, 576, 1728), 1.3
+COARSE_PROPOSALS = 200
 """Later proposals gain less than bfloat16's rounding error, so the reference model weighs them."""
 
 
@@ -37,29 +38,59 @@ def window(like: Tensor, tall: Tensor | int, wide: Tensor | int, where: Tensor) 
     return rows[:, None, :, None] & columns[:, None, None, :]
 
 
+def _exact(batch: Batch) -> Batch:
+    return replace(batch, runner=batch.search.verdict.reference, noise=batch.noise.fork("fine"))
+
+
 class RandomSearch(Rule):
     """Keep a proposal if it raises the loss."""
 
     needs_gradient = False
-    earlier_steps = 0
+    copies = 1
+    """Each image stands in the batch this many times, and keeps the best of as many proposals a step."""
 
-    def search(self, batch: Batch, steps: int) -> None:
-        later = replace(batch, runner=batch.search.verdict.reference, noise=batch.noise.fork("fine"))
-        self.places = torch.arange(len(batch.rows), device=batch.rows.device)
-        run(batch, self, min(steps, COARSE_STEPS), self.first_guess(batch))
-        if steps > COARSE_STEPS:
-            self.earlier_steps = COARSE_STEPS
-            run(later.take(self.places), self, steps - COARSE_STEPS, self.current)
+    def search(self, batch: Batch, proposals: int) -> None:
+        self._start(batch, self.first_guess(batch))
+        self._leg(batch, min(proposals, COARSE_PROPOSALS))
+        self._leg(_exact(batch), proposals)
+
+    def race(self, batch: Batch, proposals: int, start: Tensor | None = None) -> None:
+        """In fewer steps, since most proposals fail, and only while the loss rises fast enough to reach 0 in time."""
+        if not len(batch.rows):
+            return
+        self.copies, copies = RACING_COPIES, batch.repeated(RACING_COPIES)
+        self._start(copies, self.first_guess(copies) if start is None else start.repeat(self.copies, 1, 1, 1))
+        for end in (*(end for end in CHECKPOINTS if end < proposals), proposals):
+            leg = replace(copies, noise=copies.noise.fork(end))
+            self.earlier_loss = self.loss
+            self._leg(leg if start is None and end <= COARSE_PROPOSALS else _exact(leg), end)
+            # The loss rises about linearly with the logarithm of the proposals.
+            rise = OPTIMISM * (self.loss - self.earlier_loss) * log(proposals / end, 3)
+            self.take((~(self.loss + rise < 0)).nonzero()[:, 0])
+
+    def _start(self, batch: Batch, start: Tensor) -> None:
+        self.places, self.proposed = torch.arange(len(batch.rows), device=batch.rows.device), 0
+        self.begin(batch, start)
+
+    def _leg(self, batch: Batch, end: int) -> None:
+        """Go on until `end` proposals have been made."""
+        if end > self.proposed:
+            run(batch.take(self.places), self, ceil((end - self.proposed) / self.copies), self.current)
+            self.proposed = end
 
     def begin(self, batch: Batch, start: Tensor) -> None:
         self.images = self.current = batch.region.clip(start)
         self.loss = start.new_full((len(start),), -torch.inf)
 
     def step(self, batch: Batch, reading: Reading, step: int, steps: int) -> None:
-        loss = batch.loss(reading.logits).to(self.loss)
-        self.current = self.images.where(per_image(loss > self.loss), self.current)
+        loss, images = batch.loss(reading.logits).to(self.loss), self.images
+        if self.copies > 1:
+            loss, best = loss.nan_to_num(-torch.inf).view(self.copies, -1).max(0)
+            places = best * len(best) + torch.arange(len(best), device=best.device)
+            loss, images = loss.repeat(self.copies), images[places.repeat(self.copies)]
+        self.current = images.where(per_image(loss > self.loss), self.current)
         self.loss = torch.fmax(loss, self.loss)
-        self.images = self.propose(batch, self.earlier_steps + step)
+        self.images = self.propose(batch, self.proposed + step * self.copies)
 
     @abstractmethod
     def propose(self, batch: Batch, step: int) -> Tensor:
@@ -154,7 +185,23 @@ class Patches(RandomSearch):
         return batch.region.shrink(self.current + patch)
 
 
+class Swaps(RandomSearch):
+    """For a count of changes: undo a few of them, and set as many other pixels to black or white."""
+
+    def propose(self, batch: Batch, step: int) -> Tensor:
+        region = batch.region
+        delta, places = self.current - region.clean, (1, *region.clean.shape[2:])
+        swaps = max(1, region.eps / 2 ** (1 + bisect_left(_HALVINGS, step)))
+        drawn = batch.noise.uniform(*places) < swaps / delta.shape[2:].numel()
+        proposal = region.clip(batch.noise.signs(*delta.shape[1:]).to(delta).where(drawn, self.current)) - region.clean
+        # The new changes come first, and chance decides which of the old ones stay.
+        kept = region.ball.shrink((proposal != 0) * (drawn + batch.noise.uniform(*places)), region.eps) != 0
+        return region.clip(region.clean + proposal * kept)
+
+
 def random_search(ball: Ball, share: float = 0.8) -> RandomSearch:
+    if not ball.is_norm:
+        return Swaps()
     return LinfSquares(share) if ball.name == "linf" else L2Squares(share) if ball.name == "l2" else Patches()
 
 

@@ -33,11 +33,6 @@ class Ball(ABC):
         """Results with the same name and radius share a threat model."""
         return type(self).__name__.lower()
 
-    @property
-    def is_sparse(self) -> bool:
-        """Whether a vertex changes only a pixel or so."""
-        return False
-
     @abstractmethod
     def norm(self, delta: Tensor) -> Tensor:
         """The (N,) norms."""

@@ -102,10 +102,6 @@ class LpBall(Ball):
     def has_projection(self) -> bool:
         return self.p in PROJECTABLE
 
-    @property
-    def is_sparse(self) -> bool:
-        return self.p == 1
-
     def norm(self, delta: Tensor) -> Tensor:
         return lp_norm(delta.flatten(1), self.p)
 

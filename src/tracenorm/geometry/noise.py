@@ -26,6 +26,10 @@ class Noise:
         """Independent streams, the same for the same tag."""
         return Noise(_mix(_mix(self.keys) ^ (crc32(str(tag).encode()) >> 1)))
 
+    def fork_each(self, tags: Tensor) -> "Noise":
+        """The same, with a whole number as the tag of each stream."""
+        return Noise(_mix(_mix(self.keys) + tags.int()))
+
     def take(self, rows: Tensor) -> "Noise":
         return Noise(self.keys[rows])
 

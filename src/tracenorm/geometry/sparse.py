@@ -20,10 +20,6 @@ class SparseBall(Ball):
     def name(self) -> str:
         return "pixels" if self.pixels else "l0"
 
-    @property
-    def is_sparse(self) -> bool:
-        return True
-
     def norm(self, delta: Tensor) -> Tensor:
         return self._per_unit(delta.abs()).ne(0).sum((1, 2, 3)).to(delta.dtype)
 

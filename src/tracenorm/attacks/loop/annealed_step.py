@@ -29,7 +29,6 @@ class AnnealedStep(Rule):
     last: float = 0.05
     momentum: float = 0.5
     widening: float = 1
-    lazy: float = 0
 
     def begin(self, batch: Batch, start: Tensor) -> None:
         self.radii = self.first_radii(batch)
@@ -45,7 +44,8 @@ class AnnealedStep(Rule):
         self.radii = self.next_radii(batch, reading, (step + 1) / steps)
         size = self.first * (self.last / self.first) ** (step / max(1, steps - 1))
         if region.ball.has_projection:
-            base = self.images.lerp(self.latent, self.lazy) if self.lazy else self.images
+            # A count drops all but the largest entries, so the others keep half of what they have gathered.
+            base = self.images if region.ball.is_norm else self.images.lerp(self.latent, 0.5)
             self.latent = base.add(self._stride(region), alpha=size)
             self.images = region.nearest(self.latent, self.radii)
         else:
@@ -76,8 +76,5 @@ def _usable(region: Region, images: Tensor, gradient: Tensor) -> Tensor:
     """Without the entries that could not move their pixel. In Linf they take nothing from the others."""
     if region.ball.name == "linf":
         return gradient
-    if region.ball.is_sparse or KNOBS.get(
-        "keep"
-    ):  # A pixel that has reached the box's edge still defends its share of the radius.
-        return gradient.where(images != region.clean, region.inward(images, gradient))
-    return region.inward(images, gradient)
+    # A pixel that has moved to the box's edge still defends its share of the radius.
+    return gradient.where(images != region.clean, region.inward(images, gradient))

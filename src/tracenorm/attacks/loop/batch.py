@@ -46,6 +46,12 @@ class Batch:
         copies = self.take(torch.arange(len(self.rows), device=self.rows.device).repeat(count))
         return replace(copies, noise=Noise(torch.cat([self.noise.fork(copy).keys for copy in range(count)])))
 
+    def towards(self, classes: Tensor, chosen: Tensor) -> "Batch":
+        """A run for each chosen one of the (N, K) target classes."""
+        places, ranks = chosen.nonzero().T
+        runs, classes = self.take(places), classes[places, ranks]
+        return replace(runs, target_classes=classes, noise=runs.noise.fork_each(classes))
+
     @property
     def goals(self) -> Tensor:
         return self.search.problem.goals[self.rows]
@@ -92,6 +98,10 @@ class Batch:
         """Images in the ball, not yet clipped."""
         clean = self.region.clean
         return clean + self.region.eps * self.region.ball.sample(clean, self.noise)
+
+    def random_vertex(self) -> Tensor:
+        clean = self.region.clean
+        return clean + self.region.eps * self.region.ball.oracle(self.noise.normal(*clean.shape[1:]).to(clean))
 
     def _loss_column(self, logits: Tensor, place: slice) -> Tensor:
         return self.loss(logits, place).reshape(-1, 1)

@@ -9,6 +9,7 @@ from tracenorm.attacks.loop.best import BestSoFar
 from tracenorm.attacks.loop.gradients import GradientSource, Reading
 from tracenorm.attacks.loop.problem import Problem
 from tracenorm.attacks.loop.verdict import verdict_for
+from tracenorm.flags import faults
 from tracenorm.geometry import Noise, Region
 from tracenorm.runtime import ReferenceModel
 from tracenorm.runtime.optimize.fast_copy import FastCopy
@@ -63,6 +64,10 @@ class Search:
     def exact_runner(self) -> Runner:
         """One with the model's own logits, and with its gradients or their BPDA."""
         return self.verdict.reference if isinstance(self.source.runner.forward, FastCopy) else self.source.runner
+
+    @property
+    def gradients_are_sound(self) -> bool:
+        return self.source.exists and not faults(self.flags)
 
     @property
     def ranks_iterates(self) -> bool:

@@ -23,11 +23,16 @@ class Softening:
     """For one run. The widths shrink geometrically, so that the gradient ends close to the true one."""
 
     widths: list[Tensor | None]
-    first: float = 0.7
-    last: float = 0.03
+    first: float
+    last: float = 0.02
 
     def take(self, rows: Tensor | slice) -> "Softening":
         return replace(self, widths=[None if width is None else width[rows] for width in self.widths])
+
+    def scaled(self, factors: Tensor) -> "Softening":
+        """With each image's widths multiplied by its factor."""
+        widths = [None if w is None else (w.movedim(0, -1) * factors.to(w)).movedim(-1, 0) for w in self.widths]
+        return replace(self, widths=widths)
 
     def mode(self, progress: float, place: slice) -> Softened:
         return Softened(self.take(place).widths, self.first * (self.last / self.first) ** progress)
@@ -56,7 +61,8 @@ def measure_softening(
     if len({tuple(None if width is None else width.shape[1:] for width in part) for part in parts}) > 1:
         return None
     widths = [None if layer[0] is None else torch.cat(layer) for layer in zip(*parts, strict=True)]  # type: ignore[arg-type]
-    softening = Softening(widths)
+    # Outside Linf, a perturbation can gather on a few units, and move them further than a corner does.
+    softening = Softening(widths, 0.7 if region.ball.name == "linf" else 1.5)
     return softening if any(width is not None for width in widths) and _works(source, clean, softening) else None
 
 
