@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from tracenorm.attacks.auto.audit import audit
 from tracenorm.attacks.auto.cascade import Cascade
-from tracenorm.attacks.auto.stages import plan
+from tracenorm.attacks.auto.stages import later_stages
 from tracenorm.attacks.loop.attack import Attack
 from tracenorm.attacks.loop.search import Search
 from tracenorm.flags import REVISIONS
@@ -40,7 +40,7 @@ class Auto(Attack):
         cascade = Cascade(search, self.criterion, self.effort)
         if search.source.exists:
             cascade.open()
-        for stage in plan(search, self.effort):
+        for stage in later_stages(search, self.effort):
             cascade.run(stage, cascade.entrants(stage))
         if search.judged and search.verdict.one_pass_decides and self.effort >= 1:
             audit(cascade)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tracenorm.attacks.auto.cascade import Cascade
-from tracenorm.attacks.auto.stages import AUDITS, RANDOM_SEARCH, REFINE, Stage
+from tracenorm.attacks.auto.stages import RANDOM_SEARCH, Stage, plan_for
 
 SAMPLE_SHARE = 1 / 64
 LEAST_SAMPLE, MOST_SAMPLE = 2, 32
@@ -16,9 +16,9 @@ def audit(cascade: Cascade) -> None:
     search = cascade.search
     standing = _standing(cascade)
     size = ceil(min(MOST_SAMPLE, max(LEAST_SAMPLE, SAMPLE_SHARE * int(standing.sum()))) * cascade.effort)
-    # Without sound gradients, every image has had its random search already.
     audited = torch.zeros_like(standing)
-    for stage in AUDITS:
+    for stage in plan_for(search).audits:
+        # Without sound gradients, every image has had its random search already.
         if search.source.exists and (stage is not RANDOM_SEARCH or search.gradients_are_sound):
             audited |= _go_on_while_it_pays(cascade, stage, size)
     search.extras |= {"audited": audited, "audit_success": audited & search.verdict.success}
@@ -36,7 +36,8 @@ def _go_on_while_it_pays(cascade: Cascade, stage: Stage, size: int) -> Tensor:
         before = cascade.gain()
         cascade.run(stage, wave)
         improved = wave & (cascade.gain() > before)
-        cascade.run(REFINE, improved & cascade.entrants(REFINE))
+        for refine in plan_for(search).refine:
+            cascade.run(refine, improved & cascade.entrants(refine))
         broke = (wave & search.verdict.success).any()
         reach = torch.inf if broke else float((cascade.gain() / before - 1)[wave].nan_to_num(0).mean())
         taken, size = taken | wave, 2 * size

@@ -6,7 +6,7 @@ from math import ceil, sqrt
 import torch
 from torch import Tensor
 
-from tracenorm.attacks.auto.stages import FIRST_STEPS, Stage
+from tracenorm.attacks.auto.stages import Stage, plan_for
 from tracenorm.attacks.fgsm import VertexStep
 from tracenorm.attacks.loop import Rule, losses
 from tracenorm.attacks.loop.annealed_step import AnnealedStep
@@ -28,9 +28,10 @@ LEAST_GAIN = 0.05
 """As a share of the logits' spread. A search that is stuck on a plateau has gained nothing, however close it is."""
 NOISE = 0.2
 SOFTNESS_BY_TRY = (1, 2, 0.5, 1.4)
+CONCAVE_SOFTNESS = 0.25
+"""Outside Linf the widths are generous, which on a concave loss would only blur the gradient."""
 SHORT_RANDOM_SEARCH = 100
 SMALL_WINDOWS = 0.02
-WIDENING = 4
 
 
 class Cascade:
@@ -53,8 +54,9 @@ class Cascade:
             batch = self._batch(search.open_rows())
             run(batch, VertexStep(), 1, batch.region.clean)
         batch, cosine = self._batch(search.open_rows()), torch.zeros_like(self._clean_margin)
-        rule = _FirstSteps(2, 0.2, momentum=0 if search.region.ball.name == "linf" else 0.5, record=[cosine])
-        run(batch, rule, self._scaled(FIRST_STEPS), batch.region.clean)
+        stage = plan_for(search).first
+        rule = _FirstSteps(*stage.sizes, stage.momentum, record=[cosine])
+        run(batch, rule, self._scaled(stage.steps), self._start(stage, batch))
         self.concave = cosine > CONCAVE
 
     def gain(self) -> Tensor:
@@ -75,10 +77,12 @@ class Cascade:
         if stage.family == "random":
             return self._search_at_random(stage, batch)
         before = self.gain()
-        if stage.exact:
+        if stage.start == "best":  # What is left to gain there is less than a fast copy's error.
             batch = replace(batch, runner=self.search.exact_runner)
         if stage.family != "true":
             batch = batch.softened()
+        if stage.targets and batch.region.ball.name != "linf":
+            batch = batch.softer(torch.where(self.concave[batch.rows], CONCAVE_SOFTNESS, 1))
         batch = self._one_for_each_run(stage, batch)
         run(batch, self._rule(stage, batch.region), self._scaled(stage.steps), self._start(stage, batch))
         if not stage.targets:
@@ -96,25 +100,20 @@ class Cascade:
             batch = batch.towards(classes, within)
         if stage.tries == 1:
             return batch
-        tries = batch.repeated(stage.tries)
-        if tries.softening is None:
-            return tries
-        factors = batch.radii().new_tensor(SOFTNESS_BY_TRY)[torch.arange(stage.tries) % len(SOFTNESS_BY_TRY)]
-        return replace(tries, softening=tries.softening.scaled(factors.repeat_interleave(len(batch.rows))))
+        factors = batch.radii().new_tensor(SOFTNESS_BY_TRY[: stage.tries])
+        return batch.repeated(stage.tries).softer(factors.repeat_interleave(len(batch.rows)))
 
     def _rule(self, stage: Stage, region: Region) -> Rule:
-        # A flat model shows no way out of a small ball, unless the run has seen a wider one.
-        widens = region.ball.name != "linf" and stage.family != "true" and stage.steps >= 10
-        rule = AnnealedStep(*stage.sizes, widening=WIDENING if widens else 1)
+        rule = AnnealedStep(*stage.sizes, stage.momentum, widens=stage.family != "true")
         return InputNoise(rule, min(NOISE, region.eps)) if stage.family == "noise" else rule
 
     def _start(self, stage: Stage, batch: Batch) -> Tensor:
         region = batch.region
         if stage.start == "best":
             return self.search.best.images[batch.rows]
-        if stage.start == "corner":
+        if stage.start == "vertex":
             return batch.random_vertex()
-        if region.ball.name == "linf":
+        if stage.start == "centre" and region.ball.name == "linf":
             return (region.clip(region.clean - region.eps) + region.clip(region.clean + region.eps)) / 2
         return region.clean
 

@@ -1,61 +1,107 @@
-"""`Auto`'s plan, as a table: who enters each stage, with which kind of search, and for how long."""
+"""`Auto`'s plan, as tables: who enters each stage, with which family of search, and for how long."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import ceil, inf
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tracenorm.attacks.loop.search import Search
+
+NOBODY = -inf
 
 
 @dataclass(frozen=True)
 class Stage:
+    name: str
     family: Literal["true", "soft", "noise", "random"]
     """True gradients, soft gradients, soft gradients under input noise, or random search."""
     steps: int
     reach: tuple[float, float] = (inf, inf)
-    """An image enters if its margin lacks at most this many times what it has gained; where its loss is concave, and
-    where it is not. As a ratio, this does not depend on the scale of the logits."""
+    """An image enters if its margin lacks at most this many times what it has gained: one figure for a concave loss,
+    and one for any other. As a ratio, it does not depend on the scale of the logits."""
     targets: int = 0
     """A run for each of this many closest target classes that are within reach; 0 for the attack's own loss."""
     tries: int = 1
-    start: Literal["centre", "corner", "best"] = "centre"
-    sizes: tuple[float, float] = (2, 0.1)
+    start: Literal["clean", "centre", "vertex", "best"] = "centre"
+    sizes: tuple[float, float] = (2, 0.2)
     """The first and the last step, in radii."""
-    exact: bool = False
-    """Whether the model itself runs, since the gains are smaller than a fast copy's error."""
+    momentum: float | None = None
+    """By default, what suits the ball."""
 
 
-FIRST_STEPS = 8
-SOFTEN = Stage("soft", 10, reach=(0.1, inf), sizes=(2, 0.2))
-SCREEN_TARGETS = Stage("true", 1, reach=(5, -inf), targets=9)
-RANK_TARGETS = Stage("soft", 4, reach=(0.8, 2), targets=9, sizes=(2, 0.5))
-ASCEND = Stage("soft", 20, reach=(0.15, 0.5), targets=3)
-RESTART = Stage("soft", 25, reach=(0.04, 0.15), targets=2, tries=3, start="corner", sizes=(1.5, 0.03))
-ADD_NOISE = Stage("noise", 25, reach=(-inf, 0.2), targets=1, tries=2, start="corner", sizes=(1.5, 0.03))
-REFINE = Stage("true", 40, reach=(0.02, 0.06), targets=1, start="best", sizes=(0.2, 0.005), exact=True)
-FLIP = Stage("random", 600, reach=(0.003, 0.01), start="best")
-"""Small windows around the best point, which can jump the kinks that a gradient stops at."""
-RANDOM_SEARCH = Stage("random", 5000)
+class Plan(NamedTuple):
+    first: Stage
+    """For every image. It also shows whose loss is concave."""
+    once: tuple[Stage, ...]
+    rounds: tuple[Stage, ...]
+    """Once for each unit of effort."""
+    audits: tuple[Stage, ...]
 
-AVERAGE = Stage("true", 60, reach=(1, 1), start="best", sizes=(0.5, 0.05))
+    @property
+    def refine(self) -> tuple[Stage, ...]:
+        return tuple(stage for stage in self.rounds if stage.start == "best" and stage.family == "true")
+
+
+RANDOM_SEARCH = Stage("random search", "random", 5000)
+AVERAGE = Stage("average", "true", 60, reach=(1, 1), start="best", sizes=(0.5, 0.05))
 """A random model's gradients are noisy, and only many steps average that out."""
 
-AUDITS = (
-    Stage("soft", 30, reach=(0.2, 0.5), targets=2, tries=4, start="corner", sizes=(1.5, 0.02)),
-    Stage("noise", 30, reach=(0.2, 0.5), targets=2, tries=2, start="corner", sizes=(1.5, 0.02)),
-    Stage("true", 30, reach=(0.2, 0.5), targets=2, tries=2, start="corner", sizes=(2, 0.02)),
-    RANDOM_SEARCH,
+LINF = Plan(
+    first=Stage("first steps", "true", 8, start="clean", momentum=0),
+    once=(
+        Stage("soften", "soft", 10, reach=(0.1, inf)),
+        Stage("screen targets", "true", 1, reach=(5, NOBODY), targets=9),
+        Stage("rank targets", "soft", 4, reach=(0.8, 2), targets=9, sizes=(2, 0.5)),
+        Stage("ascend", "soft", 20, reach=(0.15, 0.5), targets=3, sizes=(2, 0.1)),
+    ),
+    rounds=(
+        Stage("restart", "soft", 25, reach=(0.04, 0.15), targets=2, tries=3, start="vertex", sizes=(1.5, 0.03)),
+        Stage("add noise", "noise", 25, reach=(NOBODY, 0.2), targets=1, tries=2, start="vertex", sizes=(1.5, 0.03)),
+        Stage("refine", "true", 40, reach=(0.02, 0.06), targets=1, start="best", sizes=(0.2, 0.005)),
+        # Small windows around the best point can jump the kinks that a gradient stops at.
+        Stage("flip", "random", 600, reach=(0.003, 0.01), start="best"),
+    ),
+    audits=(
+        Stage("audit", "soft", 30, reach=(0.2, 0.5), targets=2, tries=4, start="vertex", sizes=(1.5, 0.02)),
+        Stage("audit", "noise", 30, reach=(0.2, 0.5), targets=2, tries=2, start="vertex", sizes=(1.5, 0.02)),
+        Stage("audit", "true", 30, reach=(0.2, 0.5), targets=2, tries=2, start="vertex", sizes=(2, 0.02)),
+        RANDOM_SEARCH,
+    ),
+)
+
+# In Linf one step can cross the ball. In any other, a run must find the few pixels or directions to spend the radius
+# on. So it is longer and keeps larger steps, and a loss that has looked concave so far may yet hide a peak.
+OTHER_BALLS = Plan(
+    first=Stage("first steps", "true", 8, start="clean", sizes=(2, 0.4)),
+    once=(
+        Stage("soften", "soft", 20),
+        Stage("screen targets", "true", 1, reach=(5, NOBODY), targets=9),
+        Stage("rank targets", "soft", 8, reach=(1, 4), targets=9, sizes=(2, 0.5)),
+        Stage("ascend", "soft", 40, reach=(0.3, 1), targets=3),
+    ),
+    rounds=(
+        Stage("restart", "soft", 50, reach=(0.06, 0.3), targets=2, tries=2, start="vertex"),
+        Stage("add noise", "noise", 50, reach=(NOBODY, 0.4), targets=1, tries=2, start="vertex"),
+        Stage("refine", "true", 50, reach=(0.1, 0.1), targets=1, start="best", sizes=(0.7, 0.02)),
+    ),
+    audits=(
+        Stage("audit", "soft", 60, reach=(0.2, 1), targets=2, tries=3, start="vertex"),
+        Stage("audit", "noise", 60, reach=(0.2, 1), targets=2, tries=2, start="vertex"),
+        Stage("audit", "true", 60, reach=(0.2, 1), targets=2, tries=2, start="vertex", sizes=(2, 0.05)),
+        RANDOM_SEARCH,
+    ),
 )
 
 
-def plan(search: Search, effort: float) -> list[Stage]:
-    """What follows the first few true steps."""
+def plan_for(search: Search) -> Plan:
+    return LINF if search.region.ball.name == "linf" else OTHER_BALLS
+
+
+def later_stages(search: Search, effort: float) -> tuple[Stage, ...]:
+    """What follows the first steps."""
+    plan, rounds = plan_for(search), ceil(effort)
+    if search.model.traits.random:  # Noise would decide which proposals a random search keeps.
+        return plan.once + (AVERAGE,) * rounds if search.source.exists else ()
     if not search.source.exists:
-        return [] if search.model.traits.random else [RANDOM_SEARCH] * ceil(effort)
-    # Only in Linf do the first steps reach the far corners of the ball, and show whether the loss is concave there.
-    soften = SOFTEN if search.region.ball.name == "linf" else replace(SOFTEN, reach=(inf, inf))
-    stages, rounds = [soften, SCREEN_TARGETS, RANK_TARGETS, ASCEND], ceil(effort) if effort >= 1 else 0
-    if search.model.traits.random:  # Noise would also decide which proposals a random search keeps.
-        return stages + [AVERAGE] * max(1, rounds)
-    stages += [RESTART, ADD_NOISE, REFINE, FLIP] * rounds or [ADD_NOISE]
-    return stages + [RANDOM_SEARCH] * ceil(effort) if search.judged and not search.gradients_are_sound else stages
+        return (RANDOM_SEARCH,) * rounds
+    needs_random_search = search.judged and not search.gradients_are_sound
+    return plan.once + plan.rounds * rounds + (RANDOM_SEARCH,) * rounds * needs_random_search

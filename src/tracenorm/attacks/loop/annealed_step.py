@@ -12,6 +12,8 @@ from tracenorm.geometry import Region
 from tracenorm.geometry.ball import per_image, ratio
 
 KNOBS: dict = {}
+_BY_BALL, _OTHER_BALLS = {"linf": (0.5, 1), "l1": (0.5, 4), "l0": (0.5, 4), "pixels": (0.5, 4)}, (0.25, 2)
+"""The momentum, and how many times as wide a widened ball starts."""
 THINNING = 0.7
 """The share of a run over which a widened ball shrinks to the real one."""
 
@@ -21,16 +23,19 @@ class AnnealedStep(Rule):
     """x <- nearest(x + size * radius * ascent(m)), with m <- momentum * m + g / mean|g| and a size that falls
     geometrically from `first` to `last`. On a set without a projection it is a Frank-Wolfe step of size / 2.
 
-    With `widening`, the run starts in a ball that many times as wide. A sparse perturbation then starts dense and
+    With `widens`, the run starts in a wider ball. A sparse perturbation then starts dense and
     thins out, rather than staying on the pixels that it chose first.
     """
 
     first: float = 2
     last: float = 0.05
-    momentum: float = 0.5
-    widening: float = 1
+    momentum: float | None = None
+    widens: bool = False
 
     def begin(self, batch: Batch, start: Tensor) -> None:
+        momentum, widening = _BY_BALL.get(batch.region.ball.name, _OTHER_BALLS)
+        self.momentum = momentum if self.momentum is None else self.momentum
+        self.widening = widening if self.widens else 1
         self.radii = self.first_radii(batch)
         self.images = self.latent = batch.region.clip(start)
         self.velocity = torch.zeros_like(start)
@@ -40,7 +45,7 @@ class AnnealedStep(Rule):
     def step(self, batch: Batch, reading: Reading, step: int, steps: int) -> None:
         region, gradient = batch.region, _usable(batch.region, self.images, reading.gradient)
         gradient = ratio(gradient, gradient.abs().mean((1, 2, 3), keepdim=True))
-        self.velocity = gradient.add_(self.velocity, alpha=self.momentum)
+        self.velocity = gradient.add_(self.velocity, alpha=self.momentum or 0)
         self.radii = self.next_radii(batch, reading, (step + 1) / steps)
         size = self.first * (self.last / self.first) ** (step / max(1, steps - 1))
         if region.ball.has_projection:

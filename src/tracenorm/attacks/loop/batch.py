@@ -71,6 +71,10 @@ class Batch:
         radii = self.radii() if radii is None else radii
         return replace(self, softening=measure_softening(source, self.rows, self.region, self.noise, radii))
 
+    def softer(self, factors: Tensor) -> "Batch":
+        """With each image's softness, if it has any, multiplied by its factor."""
+        return replace(self, softening=self.softening and self.softening.scaled(factors))
+
     def radii(self) -> Tensor:
         return self.region.clean.new_full((len(self.rows),), self.region.eps)
 

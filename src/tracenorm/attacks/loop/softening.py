@@ -24,13 +24,12 @@ class Softening:
 
     widths: list[Tensor | None]
     first: float
-    last: float = 0.02
+    last: float
 
     def take(self, rows: Tensor | slice) -> "Softening":
         return replace(self, widths=[None if width is None else width[rows] for width in self.widths])
 
     def scaled(self, factors: Tensor) -> "Softening":
-        """With each image's widths multiplied by its factor."""
         widths = [None if w is None else (w.movedim(0, -1) * factors.to(w)).movedim(-1, 0) for w in self.widths]
         return replace(self, widths=widths)
 
@@ -62,7 +61,7 @@ def measure_softening(
         return None
     widths = [None if layer[0] is None else torch.cat(layer) for layer in zip(*parts, strict=True)]  # type: ignore[arg-type]
     # Outside Linf, a perturbation can gather on a few units, and move them further than a corner does.
-    softening = Softening(widths, 0.7 if region.ball.name == "linf" else 1.5)
+    softening = Softening(widths, *((0.7, 0.02) if region.ball.name == "linf" else (1.5, 0.05)))
     return softening if any(width is not None for width in widths) and _works(source, clean, softening) else None
 
 
