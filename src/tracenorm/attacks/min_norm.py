@@ -1,48 +1,54 @@
 """`MinNorm`: each image's smallest fooling distance, in any set, from runs whose radius follows the boundary."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from math import ceil
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
-from tracenorm.attacks.loop.annealed_step import AnnealedStep
+from tracenorm.attacks.loop import losses
+from tracenorm.attacks.loop.annealed_step import KNOBS, is_sparse
 from tracenorm.attacks.loop.batch import Batch
 from tracenorm.attacks.loop.best import BestSoFar
-from tracenorm.attacks.loop.boundary import settle_on_boundary
-from tracenorm.attacks.loop.gradients import Reading
+from tracenorm.attacks.loop.boundary import boundary_normals, settle_on_boundary
 from tracenorm.attacks.loop.minimal import MinimalAttack
+from tracenorm.attacks.loop.radius_step import RadiusStep
 from tracenorm.attacks.loop.run import run
 from tracenorm.attacks.loop.search import Search
-from tracenorm.geometry.ball import ratio
+from tracenorm.geometry.ball import per_image
 
 
-@dataclass(kw_only=True)
-class RadiusStep(AnnealedStep):
-    """Each radius shrinks while its image is fooled and grows while it is not, at a rate that falls over the run."""
+class _Stage(NamedTuple):
+    steps: int
+    sizes: tuple[float, float]
+    """The first and the last step, in radii."""
+    rates: tuple[float, float]
+    """The first and the last rate at which the radius changes."""
+    widening: float = 1
+    """The first radius, over the smallest distance so far."""
 
-    smallest: BestSoFar
-    radii: Tensor
-    first_rate: float
-    last_rate: float
-    noisy: bool = False
-    reports = False
 
-    def first_radii(self, batch: Batch) -> Tensor:
-        return self.radii
+APPROACH = _Stage(14, (2, 0.3), (0.4, 0.05))
+RANK_TARGETS = _Stage(6, (2, 0.5), (0, 0))
+DESCEND = _Stage(36, (2, 0.15), (0.15, 0.01), widening=1.5)
+THIN_OUT = _Stage(64, (3, 0.3), (0.25, 0.015), widening=4)
+"""In place of `DESCEND` for L1 and L0, whose perturbations must start dense."""
+REFINE = _Stage(30, (0.8, 0.03), (0.04, 0.002))
 
-    def next_radii(self, batch: Batch, reading: Reading, progress: float) -> Tensor:
-        fooled = reading.sure_margin > 0
-        if not self.noisy or progress > 0.75:
-            self.smallest.offer(batch.rows, self.images, -self.radii.masked_fill(~fooled, torch.inf))
-        rate = self.first_rate * (self.last_rate / self.first_rate) ** progress
-        return self.radii * torch.where(fooled, 1 / (1 + rate), 1 + rate)
+TARGETS = 9
+DESCENTS = ((0, 1.0), (1, 1.0), (0, 0.15), (2, 0.5))
+"""For each run of a descent: the rank of its target class, and its softness."""
+LARGEST_GUESS = 0.15
+"""The root-mean-square change of a pixel. On a flat model, the linear estimate lies far beyond it."""
+MOST_APPROACHES, FURTHER = 5, 8
+LINEAR, OUT_OF_REACH = 1.3, 1.7
+"""Where the linear estimate is right within the first factor, a class that it puts the second further off is left."""
 
 
 @dataclass(frozen=True, eq=False)
 class MinNorm(MinimalAttack):
-    """The smallest perturbation that fools the model, with nothing to tune. `effort` scales the budget."""
+    """The smallest perturbation that fools the model, with nothing to tune. `effort` scales the runs' lengths."""
 
     _: KW_ONLY
     effort: float = 1.0
@@ -50,16 +56,82 @@ class MinNorm(MinimalAttack):
 
     @property
     def planned_steps(self) -> int:
-        return 100
+        return 200
 
     def search(self, search: Search) -> None:
-        batch = Batch.of(search, search.open_rows(), self.criterion)
-        smallest, clean = BestSoFar(search.region.clean), batch.region.clean
-        reading = batch.read(clean, gradient=True)
-        vertex = batch.region.ball.oracle(reading.gradient)
-        radii = ratio(-reading.margin, (vertex * reading.gradient).sum((1, 2, 3)))
-        radii = torch.minimum(radii, ratio(torch.full_like(radii, 0.1), vertex.square().mean((1, 2, 3)).sqrt()))
-        rule = RadiusStep(1, 0.05, 0.6, smallest=smallest, radii=radii.clamp(min=1e-6), first_rate=0.3, last_rate=0.005)
-        run(batch.softened(radii), rule, max(2, ceil(60 * self.effort)), clean)
-        found = batch.take(smallest.margin[batch.rows].isfinite().nonzero()[:, 0])
-        settle_on_boundary(found, smallest.images[found.rows])
+        descent = _Descent(Batch.of(search, search.open_rows(), self.criterion), self.effort)
+        descent.approach()
+        descent.descend()
+        descent.refine()
+
+
+class _Descent:
+    """The stages of one search. Tensors have one entry for each image of `batch`."""
+
+    def __init__(self, batch: Batch, effort: float) -> None:
+        self.batch, self.effort = batch, effort
+        self.smallest = BestSoFar(batch.search.region.clean)
+        self.classes, self.estimates, self.nearest_vertex = _linearised(batch)
+
+    @property
+    def distances(self) -> Tensor:
+        """Infinite where the image has not been fooled yet."""
+        return -self.smallest.margin[self.batch.rows]
+
+    def approach(self) -> None:
+        """From the linear estimate to a first adversarial example, going further out for as long as there is none."""
+        region = self.batch.region
+        spread = (self.batch.random_direction().square().mean((1, 2, 3)).sqrt()).clamp(min=1e-12)
+        radii = self.estimates[:, 0].minimum(LARGEST_GUESS / spread).clamp(min=1e-6 if region.ball.is_norm else 1)
+        for _ in range(MOST_APPROACHES):
+            left = self.distances.isinf().nonzero()[:, 0]
+            start = region.clean + per_image(radii) * self.nearest_vertex if region.ball.is_norm else region.clean
+            self._run(APPROACH, self.batch.take(left).softened(radii[left]), radii[left], start[left])
+            radii = radii * FURTHER
+        fooled = self.distances.isfinite().nonzero()[:, 0]
+        self.batch, self.classes, self.estimates = self.batch.take(fooled), self.classes[fooled], self.estimates[fooled]
+
+    def descend(self) -> None:
+        """Several runs from the clean image, towards the classes that come closest at the distance found so far."""
+        batch = self.batch.softened(self.distances)
+        ranks, softness = (torch.tensor(column, device=batch.rows.device) for column in zip(*DESCENTS, strict=True))
+        runs = batch.repeated(len(DESCENTS)).softer(softness.repeat_interleave(len(batch.rows)))
+        if not batch.search.problem.targeted:
+            margins, classes = self._ranked_targets(batch)
+            ranks = ranks.clamp(max=classes.shape[1] - 1)
+            runs = replace(runs, target_classes=classes[:, ranks].T.flatten())
+            runs = runs.take(margins[:, ranks].T.flatten().isfinite().nonzero()[:, 0])
+        self._run(THIN_OUT if is_sparse(batch.region.ball) else DESCEND, runs)
+
+    def refine(self) -> None:
+        """With the true gradient of the model itself, since a fast copy only approximates its boundary."""
+        batch = replace(self.batch, runner=self.batch.search.exact_runner, criterion=losses.margin)
+        self._run(REFINE, batch, start=self.smallest.images[batch.rows])
+        settle_on_boundary(batch, self.smallest.images[batch.rows])
+
+    def _ranked_targets(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The classes, closest first, and their margins; minus infinity for those that were not worth a run."""
+        nearest = self.estimates[:, :1]
+        is_linear = (self.distances[:, None] / nearest).log().abs().exp() < LINEAR
+        chosen = ~is_linear | (self.estimates <= OUT_OF_REACH * nearest)
+        self.smallest.class_margins = torch.full_like(batch.search.clean_logits, -torch.inf)
+        self._run(RANK_TARGETS, batch.towards(self.classes, chosen))
+        margins = self.smallest.class_margins[batch.rows].gather(1, self.classes)
+        self.smallest.class_margins = None
+        margins, order = margins.masked_fill(~chosen, -torch.inf).sort(1, descending=True)
+        return margins, self.classes.gather(1, order)
+
+    def _run(self, stage: _Stage, batch: Batch, radii: Tensor | None = None, start: Tensor | None = None) -> None:
+        radii = -self.smallest.margin[batch.rows] * stage.widening if radii is None else radii
+        rule = RadiusStep(*stage.sizes, smallest=self.smallest, radii=radii, rates=stage.rates)
+        run(batch, rule, max(2, ceil(stage.steps * self.effort)), batch.region.clean if start is None else start)
+
+
+def _linearised(batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    """The likeliest classes, nearest first; the distances to their linearised boundaries; the way to the nearest."""
+    classes, gaps, normals = boundary_normals(batch, TARGETS)
+    normals = batch.region.inward(batch.region.clean[:, None], normals)
+    vertices = torch.stack([batch.region.ball.oracle(normal) for normal in normals.unbind(1)], 1)
+    slopes = (vertices * normals).sum((2, 3, 4))
+    distances, order = (gaps.to(slopes) / slopes).nan_to_num(torch.inf).sort(1)
+    return classes.gather(1, order), distances, vertices[torch.arange(len(order), device=order.device), order[:, 0]]
