@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tracenorm.attacks.loop import Rule
 from tracenorm.attacks.loop.batch import Batch
-from tracenorm.attacks.loop.boundary import settle_on_boundary
+from tracenorm.attacks.loop.boundary import boundary_normals, settle_on_boundary
 from tracenorm.attacks.loop.gradients import Reading
 from tracenorm.attacks.loop.losses import Loss
 from tracenorm.attacks.loop.minimal import MinimalAttack
@@ -129,18 +129,8 @@ class CarliniWagner(MinimalAttack):
     def _linearise(self, batch: Batch) -> tuple[Tensor | None, Tensor, Tensor]:
         """The class whose linearised boundary is nearest, the distance to it, and its slope."""
         search, clean, dual = batch.search, batch.region.clean, 2 if self.ball.name == "l2" else 1
-        wrong = search.clean_logits[batch.rows].scatter(1, batch.goals[:, None], -torch.inf)
-        classes, goals = (
-            wrong.topk(1 if search.problem.targeted else min(9, search.wrong_classes)).indices,
-            batch.goals[:, None],
-        )
-
-        def margins(logits: Tensor, place: slice) -> Tensor:
-            return logits.gather(1, classes[place]) - logits.gather(1, goals[place])
-
-        reading = batch.read_objective(clean, margins)
-        slopes = torch.linalg.vector_norm(reading.gradients.flatten(2), dual, dim=2)
-        gaps = margins(reading.logits, slice(None)).abs().to(slopes) + self.confidence
+        classes, gaps, normals = boundary_normals(batch, 9)
+        gaps, slopes = gaps + self.confidence, torch.linalg.vector_norm(normals.flatten(2), dual, dim=2)
         guess, nearest = (gaps / slopes).nan_to_num(torch.inf, torch.inf).min(1, keepdim=True)
         # A flat model would suggest a distance beyond the pixel box.
         largest = 0.1 * (sqrt(clean.shape[1:].numel()) if dual == 2 else 3)

@@ -1,5 +1,6 @@
 """`MinNorm`: each image's smallest fooling distance, in any set, from runs whose radius follows the boundary."""
 
+from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, replace
 from math import ceil
 from typing import ClassVar, NamedTuple
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tracenorm.attacks.loop import losses
-from tracenorm.attacks.loop.annealed_step import KNOBS, is_sparse
+from tracenorm.attacks.loop.annealed_step import is_sparse
 from tracenorm.attacks.loop.batch import Batch
 from tracenorm.attacks.loop.best import BestSoFar
 from tracenorm.attacks.loop.boundary import boundary_normals, settle_on_boundary
@@ -27,14 +28,15 @@ class _Stage(NamedTuple):
     """The first and the last rate at which the radius changes."""
     widening: float = 1
     """The first radius, over the smallest distance so far."""
+    clearance: float = 0
 
 
-APPROACH = _Stage(14, (2, 0.3), (0.4, 0.05))
+APPROACH = _Stage(14, (2, 0.3), (0.4, 0.05), clearance=3)
 RANK_TARGETS = _Stage(6, (2, 0.5), (0, 0))
 DESCEND = _Stage(36, (2, 0.15), (0.15, 0.01), widening=1.5)
 THIN_OUT = _Stage(64, (3, 0.3), (0.25, 0.015), widening=4)
 """In place of `DESCEND` for L1 and L0, whose perturbations must start dense."""
-REFINE = _Stage(30, (0.8, 0.03), (0.04, 0.002))
+REFINE = _Stage(30, (0.8, 0.03), (0.04, 0.002), clearance=1)
 
 TARGETS = 9
 DESCENTS = ((0, 1.0), (1, 1.0), (0, 0.15), (2, 0.5))
@@ -42,7 +44,7 @@ DESCENTS = ((0, 1.0), (1, 1.0), (0, 0.15), (2, 0.5))
 LARGEST_GUESS = 0.15
 """The root-mean-square change of a pixel. On a flat model, the linear estimate lies far beyond it."""
 MOST_APPROACHES, FURTHER = 5, 8
-LINEAR, OUT_OF_REACH = 1.3, 1.7
+LINEAR, OUT_OF_REACH = 1.15, 2
 """Where the linear estimate is right within the first factor, a class that it puts the second further off is left."""
 
 
@@ -61,8 +63,9 @@ class MinNorm(MinimalAttack):
     def search(self, search: Search) -> None:
         descent = _Descent(Batch.of(search, search.open_rows(), self.criterion), self.effort)
         descent.approach()
+        certain = deepcopy(descent.smallest)
         descent.descend()
-        descent.refine()
+        descent.refine(certain)
 
 
 class _Descent:
@@ -81,8 +84,10 @@ class _Descent:
     def approach(self) -> None:
         """From the linear estimate to a first adversarial example, going further out for as long as there is none."""
         region = self.batch.region
-        spread = (self.batch.random_direction().square().mean((1, 2, 3)).sqrt()).clamp(min=1e-12)
-        radii = self.estimates[:, 0].minimum(LARGEST_GUESS / spread).clamp(min=1e-6 if region.ball.is_norm else 1)
+        spread = self.batch.random_vertex().square().mean((1, 2, 3)).sqrt().clamp(min=1e-12)
+        radii = (
+            (1.05 * self.estimates[:, 0]).minimum(LARGEST_GUESS / spread).clamp(min=1e-6 if region.ball.is_norm else 1)
+        )
         for _ in range(MOST_APPROACHES):
             left = self.distances.isinf().nonzero()[:, 0]
             start = region.clean + per_image(radii) * self.nearest_vertex if region.ball.is_norm else region.clean
@@ -103,10 +108,11 @@ class _Descent:
             runs = runs.take(margins[:, ranks].T.flatten().isfinite().nonzero()[:, 0])
         self._run(THIN_OUT if is_sparse(batch.region.ball) else DESCEND, runs)
 
-    def refine(self) -> None:
-        """With the true gradient of the model itself, since a fast copy only approximates its boundary."""
+    def refine(self, certain: BestSoFar) -> None:
+        """On the model itself. A fast copy only approximates its boundary, so a descent's examples are not certain."""
         batch = replace(self.batch, runner=self.batch.search.exact_runner, criterion=losses.margin)
-        self._run(REFINE, batch, start=self.smallest.images[batch.rows])
+        radii, start, self.smallest = self.distances, self.smallest.images[batch.rows], certain
+        self._run(REFINE, batch, radii, start)
         settle_on_boundary(batch, self.smallest.images[batch.rows])
 
     def _ranked_targets(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -123,8 +129,11 @@ class _Descent:
 
     def _run(self, stage: _Stage, batch: Batch, radii: Tensor | None = None, start: Tensor | None = None) -> None:
         radii = -self.smallest.margin[batch.rows] * stage.widening if radii is None else radii
-        rule = RadiusStep(*stage.sizes, smallest=self.smallest, radii=radii, rates=stage.rates)
-        run(batch, rule, max(2, ceil(stage.steps * self.effort)), batch.region.clean if start is None else start)
+        rule = RadiusStep(
+            *stage.sizes, smallest=self.smallest, radii=radii, rates=stage.rates, clearance=stage.clearance
+        )
+        effort = max(1, self.effort) if stage is APPROACH else self.effort
+        run(batch, rule, max(2, ceil(stage.steps * effort)), batch.region.clean if start is None else start)
 
 
 def _linearised(batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
@@ -133,5 +142,5 @@ def _linearised(batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
     normals = batch.region.inward(batch.region.clean[:, None], normals)
     vertices = torch.stack([batch.region.ball.oracle(normal) for normal in normals.unbind(1)], 1)
     slopes = (vertices * normals).sum((2, 3, 4))
-    distances, order = (gaps.to(slopes) / slopes).nan_to_num(torch.inf).sort(1)
+    distances, order = (gaps / slopes).nan_to_num(torch.inf).sort(1)
     return classes.gather(1, order), distances, vertices[torch.arange(len(order), device=order.device), order[:, 0]]

@@ -1,4 +1,4 @@
-"""L0: a limit on how many values or pixels change, however far. It is no norm, so it has no multiples of a unit ball."""
+"""L0: a limit on how many values or pixels change, however far. It is a count, not a norm."""
 
 from dataclasses import dataclass
 

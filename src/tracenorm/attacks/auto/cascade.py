@@ -27,7 +27,7 @@ SOFT_GAIN = 1.25
 LEAST_GAIN = 0.05
 """As a share of the logits' spread. A search that is stuck on a plateau has gained nothing, however close it is."""
 NOISE = 0.2
-SOFTNESS_BY_TRY = (1, 2, 0.5, 1.4)
+SOFTNESS_BY_TRY = (1, 2, 0.5, 5)
 CONCAVE_SOFTNESS = 0.25
 """Outside Linf the widths are generous, which on a concave loss would only blur the gradient."""
 SHORT_RANDOM_SEARCH = 100
@@ -112,7 +112,7 @@ class Cascade:
         if stage.start == "best":
             return self.search.best.images[batch.rows]
         if stage.start == "vertex":
-            return batch.random_vertex()
+            return region.clean + region.eps * batch.random_vertex()
         if stage.start == "centre" and region.ball.name == "linf":
             return (region.clip(region.clean - region.eps) + region.clip(region.clean + region.eps)) / 2
         return region.clean

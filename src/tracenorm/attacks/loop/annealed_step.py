@@ -8,14 +8,15 @@ from torch import Tensor
 from tracenorm.attacks.loop import Rule
 from tracenorm.attacks.loop.batch import Batch
 from tracenorm.attacks.loop.gradients import Reading
-from tracenorm.geometry import Region
+from tracenorm.geometry import Ball, Region
 from tracenorm.geometry.ball import per_image, ratio
 
-KNOBS: dict = {}
-_BY_BALL, _OTHER_BALLS = {"linf": (0.5, 1), "l1": (0.5, 4), "l0": (0.5, 4), "pixels": (0.5, 4)}, (0.25, 2)
-"""The momentum, and how many times as wide a widened ball starts."""
 THINNING = 0.7
 """The share of a run over which a widened ball shrinks to the real one."""
+
+
+def is_sparse(ball: Ball) -> bool:
+    return ball.name == "l1" or not ball.is_norm
 
 
 @dataclass
@@ -33,13 +34,14 @@ class AnnealedStep(Rule):
     widens: bool = False
 
     def begin(self, batch: Batch, start: Tensor) -> None:
-        momentum, widening = _BY_BALL.get(batch.region.ball.name, _OTHER_BALLS)
-        self.momentum = momentum if self.momentum is None else self.momentum
-        self.widening = widening if self.widens else 1
+        ball = batch.region.ball
+        if self.momentum is None:  # It steadies steps that jump between vertices, and only slows smooth ones.
+            self.momentum = 0.5 if ball.name == "linf" or is_sparse(ball) else 0.25
+        self.widening = 1 if not self.widens or ball.name == "linf" else 4 if is_sparse(ball) else 2
         self.radii = self.first_radii(batch)
         self.images = self.latent = batch.region.clip(start)
         self.velocity = torch.zeros_like(start)
-        if not batch.region.ball.has_projection:
+        if not ball.has_projection:
             self.point = ratio(start - batch.region.clean, per_image(self.radii))
 
     def step(self, batch: Batch, reading: Reading, step: int, steps: int) -> None:
@@ -54,7 +56,7 @@ class AnnealedStep(Rule):
             self.latent = base.add(self._stride(region), alpha=size)
             self.images = region.nearest(self.latent, self.radii)
         else:
-            self.point = self.point.lerp(region.ball.subset(batch.noise).oracle(self.velocity), size / 2)
+            self.point = self.point.lerp(region.ball.subset(batch.noise).oracle(self.velocity), min(1, size / 2))
             self.images = region.clip(region.clean.addcmul(per_image(self.radii), self.point))
 
     def first_radii(self, batch: Batch) -> Tensor:

@@ -104,8 +104,9 @@ class Batch:
         return clean + self.region.eps * self.region.ball.sample(clean, self.noise)
 
     def random_vertex(self) -> Tensor:
+        """Of the unit ball."""
         clean = self.region.clean
-        return clean + self.region.eps * self.region.ball.oracle(self.noise.normal(*clean.shape[1:]).to(clean))
+        return self.region.ball.oracle(self.noise.normal(*clean.shape[1:]).to(clean))
 
     def _loss_column(self, logits: Tensor, place: slice) -> Tensor:
         return self.loss(logits, place).reshape(-1, 1)

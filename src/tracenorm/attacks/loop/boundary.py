@@ -1,14 +1,31 @@
-"""The last step of a minimal-norm attack: to just beyond the reference model's boundary, which a copy only nears."""
+"""The decision boundary, as the minimal-norm attacks meet it in their first step and in their last."""
 
 import torch
 from torch import Tensor
 
+from tracenorm.attacks.loop import losses
 from tracenorm.attacks.loop.batch import Batch
 from tracenorm.geometry.ball import per_image
 
 
+def boundary_normals(batch: Batch, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """At the clean images: the (N, K) likeliest other classes, what their margins lack, and the margins' gradients.
+
+    Under a targeted threat there is one: that of the target over the class which leads it.
+    """
+    search, goals = batch.search, batch.goals
+    sign, count = (-1, 1) if search.problem.targeted else (1, min(count, search.wrong_classes))
+    classes = losses.without(search.clean_logits[batch.rows], goals).topk(count).indices
+
+    def margins(logits: Tensor, place: slice = slice(None)) -> Tensor:
+        return sign * (logits.gather(1, classes[place]) - logits.gather(1, goals[place, None]))
+
+    reading = batch.read_objective(batch.region.clean, margins)
+    return classes, margins(reading.logits).abs().to(reading.gradients), reading.gradients
+
+
 def settle_on_boundary(batch: Batch, images: Tensor, confidence: float = 0) -> None:
-    """Scale each perturbation in growing strides until the boundary is crossed, then bisect."""
+    """Scale each perturbation in growing strides until the reference model's boundary is crossed, then bisect."""
     if not len(batch.rows):
         return
     clean = batch.region.clean

@@ -10,20 +10,20 @@ from tracenorm.attacks.loop.batch import Batch
 from tracenorm.attacks.loop.best import BestSoFar
 from tracenorm.attacks.loop.gradients import Reading
 
-CLEAR_ERRORS = 3
-"""A success counts if its margin is this many times the error that the pass may have."""
 BEATEN = 1.25
 """In its second half, a run ends once it fails at this many times the smallest distance that its image has."""
 
 
 @dataclass(kw_only=True)
 class RadiusStep(AnnealedStep):
-    """r <- r / (1 + rate) while the image is fooled and r (1 + rate) while it is not, at a geometrically falling rate."""
+    """r <- r / (1 + rate) while the image is fooled and r (1 + rate) while it is not; the rate falls geometrically."""
 
     smallest: BestSoFar
     """Each image's smallest adversarial example. Its margins are minus the distances."""
     radii: Tensor
     rates: tuple[float, float]
+    clearance: float
+    """A success counts if its margin is this many times the error that the pass may have."""
     reports = False
 
     def first_radii(self, batch: Batch) -> Tensor:
@@ -32,7 +32,7 @@ class RadiusStep(AnnealedStep):
     def next_radii(self, batch: Batch, reading: Reading, progress: float) -> Tensor:
         search, is_norm = batch.search, batch.region.ball.is_norm
         error = (batch.runner or search.source.runner).error + search.model.traits.rounding_error(reading.logits)
-        fooled = reading.sure_margin > CLEAR_ERRORS * error
+        fooled = reading.sure_margin > self.clearance * error
         distances = self.radii if is_norm else self.radii.floor()
         self.smallest.offer(batch.rows, self.images, -distances.where(fooled, torch.inf))
         self.smallest.note_classes(batch.rows, reading.logits, batch.goals)

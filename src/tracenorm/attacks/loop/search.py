@@ -111,7 +111,8 @@ class Search:
         likely = ((promise > -CLEAR_PROMISE * reading.margin) & ~self._anticipated[rows]).nonzero()[:, 0]
         if len(likely):
             self._anticipated[rows[likely]] = True
-            self.confirm(rows[likely], after[likely])
+            margin, succeeds = self.confirm(rows[likely], after[likely])
+            self.best.margin.scatter_reduce_(0, rows[likely], margin.where(succeeds, -torch.inf), "amax")
         return len(likely) > 0
 
     def conclude(self, keeps_last: bool) -> dict[str, Tensor]:

@@ -59,7 +59,7 @@ def measure_softening(
     source.passes.index_add_(0, rows, torch.full_like(rows, 1 + CORNERS))
     if len({tuple(None if width is None else width.shape[1:] for width in part) for part in parts}) > 1:
         return None
-    widths = [None if layer[0] is None else torch.cat(layer) for layer in zip(*parts, strict=True)]  # type: ignore[arg-type]
+    widths = [None if layer[0] is None else torch.cat(layer) for layer in zip(*parts, strict=True)]
     # Outside Linf, a perturbation can gather on a few units, and move them further than a corner does.
     softening = Softening(widths, *((0.7, 0.02) if region.ball.name == "linf" else (1.5, 0.05)))
     return softening if any(width is not None for width in widths) and _works(source, clean, softening) else None
