@@ -6,17 +6,21 @@ import re
 import warnings
 from dataclasses import asdict
 
-from benchmarks import attacks, commands, menet, sets, table, training
+from benchmarks import attacks, commands, menet, minimal, sets, table, training, zoo
 from benchmarks.inputs import CACHE, DEVICE
 from benchmarks.timing import Line, Run
+
+TABLES = {"zoo": zoo.against_autoattack, "minimal": minimal.against_peers, "curves": minimal.against_auto}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("form", choices=("quick", "full"))
+    parser.add_argument("form", choices=("quick", "full", *TABLES))
     parser.add_argument("rows", nargs="?", default="", help="a regular expression; other rows keep their last figures")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
+    if arguments.form in TABLES:
+        return table.print_rows(TABLES[arguments.form]())
 
     rows = dict(row for part in (attacks, sets, menet, training, commands) for row in getattr(part, arguments.form)())
     CACHE.mkdir(exist_ok=True)

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from benchmarks import unseen
 from tracenorm.models.architectures import ARCHITECTURES
 
 CACHE = Path(__file__).parent / "cache"
@@ -50,7 +51,10 @@ def test_set(data: str) -> tuple[Tensor, Tensor]:
 
 @dataclass(frozen=True)
 class Victim:
-    """A model with its test images and radii. `source` is a reference model, `timm:NAME` or `untrained:NAME`."""
+    """A model with its test images and radii.
+
+    `source` is a reference model, or one of `zoo:NAME`, `unseen:NAME`, `timm:NAME` and `untrained:NAME`.
+    """
 
     name: str
     source: str
@@ -86,6 +90,10 @@ def _build(source: str) -> nn.Module:
 
         network = timm.create_model(name, pretrained=True)
         model = nn.Sequential(Normalize(network.pretrained_cfg["mean"], network.pretrained_cfg["std"]), network)
+    elif kind == "zoo":
+        model = runpy.run_path(str(shared() / "zoo/models.py"))[name]()
+    elif kind == "unseen":
+        model = unseen.trained(name, CACHE, unpacked())
     elif kind == "untrained":
         model = _untrained(name)
     else:
@@ -116,3 +124,15 @@ UNTUNED = (
     Victim("Untrained DenseNet121", "untrained:densenet121", "cifar10", 8 / 255, robust=False),
     Victim("Untrained GoogLeNet", "untrained:googlenet", "cifar10", 8 / 255, robust=False),
 )
+
+
+def _zoo(**radii: float) -> tuple[Victim, ...]:
+    return tuple(
+        Victim(name, f"zoo:{name}", "cifar10" if "cifar" in name else "mnist", eps) for name, eps in radii.items()
+    )
+
+
+TUNED_ON = _zoo(lpd_01=0.1, cnn_a_adv=0.3, kw_03=0.3, one_step=0.3, cifar_cnn_a_adv=2 / 255, binarised_input=0.3)
+HELD_OUT = _zoo(sdp=0.1, adv_mlp=0.1, mlp9=0.1, mmr=0.1, colt_01=0.1, cifar_sigmoid=2 / 255)
+ZOO_WITH_GRADIENTS = tuple(victim for victim in (*TUNED_ON, *HELD_OUT) if victim.name != "binarised_input")
+UNSEEN = tuple(Victim(name, f"unseen:{name}", "mnist", recipe.eps) for name, recipe in unseen.RECIPES.items())

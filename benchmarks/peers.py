@@ -163,3 +163,14 @@ PEERS: dict[str, dict[str, Peer]] = {
     },
     "JSMA": {"torchattacks": _torchattacks_jsma},
 }
+
+
+MINIMAL_PEERS: dict[str, tuple[Callable[[nn.Module, Tensor, Tensor], Tensor], ...]] = {
+    "linf": (
+        lambda *a: adv_lib.fmn(*a, torch.inf, steps=1000),
+        lambda *a: adv_lib.pdpgd(*a, torch.inf, num_steps=1000),
+    ),
+    "l2": (lambda *a: adv_lib.ddn(*a, steps=1000), lambda *a: adv_lib.pdpgd(*a, 2, num_steps=1000)),
+    "l1": (lambda *a: adv_lib.fmn(*a, 1, steps=1000), lambda *a: adv_lib.pdpgd(*a, 1, num_steps=1000)),
+    "l0": (lambda *a: adv_lib.fmn(*a, 0, steps=1000), lambda *a: adv_lib.sigma_zero(*a, num_steps=1000)),
+}

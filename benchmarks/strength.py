@@ -10,7 +10,9 @@ from torch import Tensor, nn
 
 import tracenorm as tn
 from benchmarks.autoattack_cache import survivors
-from benchmarks.inputs import DEVICE, RESNET4B, RESNET18, RESNET20, SMALLCNN
+from benchmarks.inputs import DEVICE, RESNET4B, RESNET18, RESNET20, SMALLCNN, ZOO_WITH_GRADIENTS
+from benchmarks.table import print_rows
+from tracenorm.attacks.auto import stages
 from tracenorm.attacks.loop import early_stopping
 
 Lines = Iterator[list[object]]
@@ -33,14 +35,33 @@ def schedules() -> Lines:
 
 
 def giving_up() -> Lines:
-    yield ["Attack", "Model, images", "Accuracy (passes)", "Never giving up", "Images lost"]
-    for victim, count in ((RESNET18, 300), (RESNET4B, 2000), (SMALLCNN, 500)):
-        for attack in (tn.PGD(victim.linf), tn.FWNucl(3 if victim is SMALLCNN else 1)):
+    """The images that early stopping loses, of those that the same attack fools when it gives none up."""
+    kinds = (tn.PGD, tn.APGD, tn.FWNucl)
+    yield ["Model, images", *(f"`{kind.__name__}`: lost (passes, against)" for kind in kinds)]
+    for victim, count in (*((victim, 1000) for victim in (*ZOO_WITH_GRADIENTS, RESNET4B)), (RESNET18, 100)):
+        cells = []
+        for attack in (tn.PGD(victim.linf), tn.APGD(victim.linf, 50), tn.FWNucl(1)):
             quick = attack(victim.model(), *victim.images(count))
             with patch.object(early_stopping, "STEADY", 2):
                 patient = attack(victim.model(), *victim.images(count))
-            lost = int((patient.success & ~quick.success).sum())
-            yield [type(attack).__name__, f"{victim.name}, {count}", with_passes(quick), with_passes(patient), lost]
+            passes = (f"{float(result.passes.double().mean()):.0f}" for result in (quick, patient))
+            cells.append(f"{int((patient.success & ~quick.success).sum())} ({', '.join(passes)})")
+        yield [f"{victim.name}, {count}", *cells]
+
+
+def without_each_stage() -> Lines:
+    """`Auto` in Linf on 300 images of each zoo model with gradients."""
+    plan = stages.LINF
+    plans = {"Nothing": plan, "The audit": plan._replace(audits=())}
+    for name in (stage.name for stage in (*plan.once, *plan.rounds)):
+        once, rounds = (tuple(stage for stage in part if stage.name != name) for part in (plan.once, plan.rounds))
+        plans[f"The audit and {name}"] = plan._replace(once=once, rounds=rounds, audits=())
+    yield ["Taken out", "Images left", "Passes"]
+    for name, shorter in plans.items():
+        with patch.object(stages, "LINF", shorter):
+            results = [tn.Auto(victim.linf)(victim.model(), *victim.images(300)) for victim in ZOO_WITH_GRADIENTS]
+        passes = torch.cat([result.passes for result in results]).double().mean()
+        yield [name, sum(int(result.robust.sum()) for result in results), f"{float(passes):.0f}"]
 
 
 def nuclear() -> Lines:
@@ -90,9 +111,8 @@ def false_defences() -> Lines:
 
 
 if __name__ == "__main__":
-    makers = (schedules, giving_up, nuclear, madry, false_defences)
+    makers = (schedules, giving_up, without_each_stage, nuclear, madry, false_defences)
     tables = {table.__name__.replace("_", "-"): table for table in makers}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.strength", description=__doc__)
     parser.add_argument("table", choices=tables)
-    for number, cells in enumerate(tables[parser.parse_args().table]()):
-        print("|", " | ".join(map(str, cells)), "|" + ("" if number else "\n" + "|---" * len(cells) + "|"), flush=True)
+    print_rows(tables[parser.parse_args().table]())

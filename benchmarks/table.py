@@ -2,7 +2,7 @@
 
 import platform
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -35,6 +35,12 @@ def as_markdown(line: Line) -> str:
         *(both("passes", ".0f"), both("megabytes", ".0f"), f"{ours.model_share:.0%}" if ours.model_share else ""),
     )
     return f"| {' | '.join(cells)} |"
+
+
+def print_rows(rows: Iterable[Sequence[object]]) -> None:
+    """As a Markdown table, of which the first row is the header."""
+    for number, cells in enumerate(rows):
+        print("|", " | ".join(map(str, cells)), "|" + ("" if number else "\n" + "|---" * len(cells) + "|"), flush=True)
 
 
 def summary(lines: Sequence[Line]) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,6 @@ from torch.nn.functional import cross_entropy
 from torchvision import datasets
 
 import tracenorm as tn
-from benchmarks.inputs import CACHE, unpacked
 
 BATCHES, BATCH_SIZE = 900, 64
 
@@ -47,19 +47,18 @@ RECIPES = {
 }
 
 
-def trained(name: str) -> nn.Module:
+def trained(name: str, cache: Path, mnist: Path) -> nn.Module:
     torch.manual_seed(0)
-    model, path = RECIPES[name].build(), CACHE / f"{name}.pt"
+    model, path = RECIPES[name].build(), cache / f"{name}.pt"
     if not path.exists():
-        _train(model, RECIPES[name])
+        _train(model, RECIPES[name], datasets.MNIST(mnist))
         torch.save(model.state_dict(), path)
     model.load_state_dict(torch.load(path, weights_only=True))
     return model
 
 
-def _train(model: nn.Module, recipe: Recipe) -> None:
+def _train(model: nn.Module, recipe: Recipe, digits: datasets.MNIST) -> None:
     """On PGD-3 examples, whose radius grows over the first half."""
-    digits = datasets.MNIST(unpacked())
     optimizer = torch.optim.Adam(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 5e-3, total_steps=BATCHES)
     attacked = tn.ReferenceModel(model)

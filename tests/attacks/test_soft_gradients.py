@@ -51,12 +51,12 @@ class Threshold(nn.Module):
     def __init__(self):
         super().__init__()
         generator = torch.Generator().manual_seed(0)
-        self.register_buffer("pattern", torch.randn(256, 1, generator=generator).sign())
+        self.register_buffer("pattern", torch.randn(256, 8, generator=generator).sign())
         self.register_buffer("decoy", torch.randn(256, 1, generator=generator))
 
     def forward(self, images):
         centred = images.flatten(1) - 0.5
-        return F.pad(F.relu(centred @ self.pattern - 7) + 0.002 * centred @ self.decoy - 1, (1, 0))
+        return F.pad(F.relu(centred @ self.pattern - 5).sum(1, keepdim=True) + 0.002 * centred @ self.decoy - 1, (1, 0))
 
 
 IMAGES, LABELS = 0.5 + 0.01 * torch.randn(8, 1, 16, 16, generator=torch.Generator().manual_seed(1)), [0] * 8

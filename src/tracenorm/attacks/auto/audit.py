@@ -35,7 +35,7 @@ def _go_on_while_it_pays(cascade: Cascade, stage: Stage, size: int) -> Tensor:
     while (wave := _closest(cascade, ~taken & (cascade.shortfall() <= reach), size)).any():
         before = cascade.gain()
         cascade.run(stage, wave)
-        improved = wave & (cascade.gain() > before)
+        improved = wave & (cascade.gain() > before + search.source.runner.error)
         for refine in plan_for(search).refine:
             cascade.run(refine, improved & cascade.entrants(refine))
         broke = (wave & search.verdict.success).any()

@@ -57,7 +57,7 @@ class Cascade:
         stage = plan_for(search).first
         rule = _FirstSteps(*stage.sizes, stage.momentum, record=[cosine])
         run(batch, rule, self._scaled(stage.steps), self._start(stage, batch))
-        self.concave = cosine > CONCAVE
+        self.concave = (cosine > CONCAVE) & search.gradients_are_sound
 
     def gain(self) -> Tensor:
         """How far each image's margin has come."""
@@ -110,6 +110,8 @@ class Cascade:
     def _start(self, stage: Stage, batch: Batch) -> Tensor:
         region = batch.region
         if stage.start == "best":
+            # The best of many readings by a fast copy is too high, and would hide small true gains. It is read again.
+            self.search.best.margin[batch.rows] = -torch.inf
             return self.search.best.images[batch.rows]
         if stage.start == "vertex":
             return region.clean + region.eps * batch.random_vertex()
@@ -123,7 +125,7 @@ class Cascade:
         if stage.start == "best":
             return random_search(batch.region.ball, SMALL_WINDOWS).race(batch, stage.steps, self._start(stage, batch))
         # Briefly where the loss is concave: there the gradient has found the only peak.
-        concave = self.concave[batch.rows] & search.gradients_are_sound
+        concave = self.concave[batch.rows]
         for chosen, proposals in ((concave, SHORT_RANDOM_SEARCH), (~concave, self._scaled(stage.steps))):
             random_search(batch.region.ball).race(batch.take(chosen.nonzero()[:, 0]), proposals)
         if search.source.exists:

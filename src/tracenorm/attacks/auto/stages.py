@@ -56,9 +56,9 @@ LINF = Plan(
     rounds=(
         Stage("restart", "soft", 25, reach=(0.04, 0.15), targets=2, tries=3, start="vertex", sizes=(1.5, 0.03)),
         Stage("add noise", "noise", 25, reach=(NOBODY, 0.2), targets=1, tries=2, start="vertex", sizes=(1.5, 0.03)),
-        Stage("refine", "true", 40, reach=(0.02, 0.06), targets=1, start="best", sizes=(0.2, 0.005)),
+        Stage("refine", "true", 60, reach=(0.02, 0.06), targets=1, start="best", sizes=(0.2, 0.002)),
         # Small windows around the best point can jump the kinks that a gradient stops at.
-        Stage("flip", "random", 600, reach=(0.003, 0.01), start="best"),
+        Stage("flip", "random", 1200, reach=(0.003, 0.01), start="best"),
     ),
     audits=(
         Stage("audit", "soft", 30, reach=(0.2, 0.5), targets=2, tries=4, start="vertex", sizes=(1.5, 0.02)),

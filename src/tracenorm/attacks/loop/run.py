@@ -45,7 +45,9 @@ class _Run:
             return
         batch, search, images, margin = self.batch, self.search, self.rule.images, reading.margin
         if judge:
-            margin = search.confirm_hopeful(batch.rows, images, reading, (batch.runner or search.source.runner).error)
+            # Soft runs hover near the boundary for long, and leave what is within a copy's error to the true ones.
+            error = 0 if batch.softening else (batch.runner or search.source.runner).error
+            margin = search.confirm_hopeful(batch.rows, images, reading, error)
         search.best.note_classes(batch.rows, reading.logits, batch.goals)
         if keep:
             search.best.offer(batch.rows, images, margin)
