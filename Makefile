@@ -30,6 +30,7 @@ install: .venv/.installed
 demo: install
 	$(BIN)/tracenorm-train -m hydra/launcher=joblib defense=madry,menet,standard hydra.sweep.dir=$(DEMO)/models
 	$(BIN)/tracenorm-attack -m hydra/launcher=joblib samples=100 hydra.sweep.dir=$(DEMO)/attacks \
+		'threats={linf:0.3,nuclear:3}' attack=fwnucl attack.eps=3 \
 		checkpoint=$(DEMO)/models/1,$(DEMO)/models/0,$(DEMO)/models/2
 
 test: .venv/.test

@@ -21,3 +21,4 @@ draws: null
 early_stop: null
 mask: null
 precision: null
+effort: null # of Auto and MinNorm

@@ -37,6 +37,9 @@ ATTACKS = {
     "cw": tn.CarliniWagner(0.5, steps=8, search_steps=2),
     "cw-linf": tn.CarliniWagner(0.1, norm="linf", steps=8, search_steps=2),
     "jsma": tn.JSMA(4, variant="maximal", gamma=0.2),
+    "min-norm": tn.MinNorm(0.1, effort=0.05),
+    "min-norm-nuclear": tn.MinNorm(1, norm="nuclear", effort=0.05),
+    "pgd-soft": tn.PGD(0.1, 3, soft_gradients=True),
     "blindspot": tn.BlindSpot(tn.PGD(0.1, 3), 0.8, 0.05),
     **{
         f"auto-{norm}": tn.Auto(eps, norm=norm, effort=0.02)

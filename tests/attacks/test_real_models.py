@@ -1,5 +1,6 @@
 """Published figures and other tools' results on third-party models. These tests need TRACENORM_DATA."""
 
+import runpy
 import subprocess
 import sys
 
@@ -127,3 +128,27 @@ def test_jsma_on_a_photo_sized_image_stays_under_2_gb():
     """
     printed = subprocess.run([sys.executable, "-c", f"import resource\n{code}"], capture_output=True, check=True)
     assert int(printed.stdout) * (1 if sys.platform == "darwin" else 1024) < 2**31
+
+
+@pytest.fixture(scope="module")
+def zoo(shared):
+    return runpy.run_path(str(shared / "zoo/models.py"))["MODELS"]
+
+
+def test_auto_comes_within_three_images_of_an_exact_solver(zoo, digits):
+    result = tn.Auto(0.1)(zoo["lpd_01"].build(), *digits(10_000))
+    assert 8555 <= int(result.robust.sum()) <= 8558
+    assert result.trusted
+
+
+def test_auto_breaks_images_that_only_a_solver_had_broken(zoo, digits):
+    entry = zoo["cnn_a_adv"]
+    hard = (part[list(entry.hard)] for part in digits(10_000))
+    assert int(tn.Auto(0.3, effort=3)(entry.build(), *hard).success.sum()) >= 6
+
+
+@pytest.mark.parametrize(("norm", "peers"), [("linf", 0.335), ("l2", 1.81), ("l1", 4.21), ("l0", 9)])
+def test_min_norm_is_nearer_than_the_best_of_two_peers(zoo, digits, norm, peers):
+    """Their medians, of adversarial-library's attacks at 1,000 steps."""
+    result = tn.MinNorm(norm=norm)(zoo["cnn_a_adv"].build(), *digits(48))
+    assert float(result.distance[result.clean_correct].median()) <= peers

@@ -102,3 +102,8 @@ def test_threats_join_the_attacks_that_were_chosen_and_take_the_suites_settings(
     *others, fixed, curve = built.attacks
     assert (others[:2], fixed, curve, built.radii[fixed]) == (kept, "auto_l2", "min_norm_l2", [1])
     assert {(built.attacks[key].seed, built.attacks[key].draws) for key in (fixed, curve)} == {(7, None if kept else 2)}
+
+
+def test_the_suites_effort_reaches_the_members_that_have_one():
+    members = suite("attack.effort=3").attacks
+    assert {name for name, attack in members.items() if getattr(attack, "effort", 0) == 3} == {"auto_linf", "auto_nuclear"}

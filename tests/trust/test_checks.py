@@ -8,6 +8,7 @@ from torch import nn
 from toy_models import Around, convolutional, diagnosed, distances, eight_bit, linear
 
 import tracenorm as tn
+from tracenorm.attacks.auto import stages
 from tracenorm.attacks.checks import Survivors, check_attack
 from tracenorm.attacks.checks.alarms import FALSE_ALARM_RATE, is_alarming
 from tracenorm.flags import is_trusted
@@ -131,3 +132,12 @@ def test_an_alarm_sounds_from_the_first_count_that_chance_hardly_gives(trials, r
 def test_bpda_repairs_the_gradients_alone():
     assert is_trusted({"zero_gradients", "bpda", "random"})
     assert not any(is_trusted({"bpda", flag}) for flag in ("nan_logits", "weak_attack", "hidden_margins", "unknown"))
+
+
+def test_a_short_auto_is_held_against_a_whole_one(monkeypatch):
+    first = stages.Stage("too short", "true", 1, start="clean", sizes=(0.1, 0.1))
+    monkeypatch.setattr(stages, "LINF", stages.LINF._replace(first=first, once=(), rounds=()))
+    network, images, labels = linear()
+    eps = float(distances(network, images, labels).median())
+    short, whole = (diagnosed(tn.Auto(eps, effort=effort), network, images, labels) for effort in (0.5, 1))
+    assert (short.flags, whole.flags) == (("weak_attack",), ())

@@ -24,7 +24,9 @@ def build_suite(config: Mapping[str, Any], data: Mapping[str, Any], seed: int, t
         data = _for_suite(data)
     for key, member in ({given["name"]: given} if members is None else members).items():
         inner = member.get("attack") if isinstance(member.get("attack"), dict) else {}
-        arguments = _checked({"seed": inner.get("seed", seed), "name": key} | shared | member, transfer)
+        has_effort = str(member.get("_target_")).endswith(("Auto", "MinNorm"))
+        defaults = {name: value for name, value in shared.items() if has_effort or name != "effort"}
+        arguments = _checked({"seed": inner.get("seed", seed), "name": key} | defaults | member, transfer)
         name = str(arguments.pop("name"))
         radii = arguments.pop("eps", inner.get("eps"))
         if arguments.get("step_size") == "data":

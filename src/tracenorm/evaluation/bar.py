@@ -1,5 +1,6 @@
 """The progress bar of long work."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Event, Thread
@@ -19,7 +20,8 @@ def progress_bar(
 
     `report` hears of the share that is done, also where the bar is not shown.
     """
-    bar = tqdm(total=total, delay=DELAY, miniters=0, smoothing=0, leave=False, disable=not shown, bar_format=_FORMAT)
+    pace = {"delay": DELAY, "miniters": 0, "mininterval": 0.1 if sys.stderr.isatty() else 15}  # A log keeps each line.
+    bar = tqdm(total=total, smoothing=0, leave=False, disable=not shown, bar_format=_FORMAT, **pace)
     done, finished = Event(), 0
 
     def advance(name: str, images: int) -> None:

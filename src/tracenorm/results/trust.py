@@ -40,7 +40,7 @@ def standing(members: Sequence[Row]) -> dict[str, Any]:
 
 
 def _strength(row: Row) -> int:
-    if row.is_made_by("auto", "min_norm"):
+    if row.is_made_by("auto", "min_norm") and row.arguments.get("effort", 1) >= 1:
         return STRONGEST
     return ONE_STEP if row.steps == 1 else SEVERAL_STEPS
 

@@ -26,7 +26,7 @@ SEGMENTS, LENGTH, MOST_POINTS = 32, 0.9, 65
 QUICK_SEGMENTS, QUICK_LENGTH, QUICK_INTERVALS, QUICK_ERROR = 6, 1 / 32, 4, 0.15
 LEAST_SCALE, WIDE_SCALES = 4 / 255, (0.25, 0.5)
 """Segments span a few grey levels at least, or the steps of an 8-bit input would hide every slope."""
-MANY_VALUES = 2**15
+MANY_VALUES, LARGE_INTERVALS = 2**15, 16
 """In an image with more, even a short segment crosses the steps of any layer, and long ones cost much."""
 RANDOM_DRAWS = 4
 MIXED_CLASSES = 10
@@ -49,15 +49,20 @@ class GradientCheck:
     scale: float
     seed: int
 
+    @property
+    def _is_large(self) -> bool:
+        return self.images.shape[1:].numel() > MANY_VALUES
+
     def passes_quickly(self, runner: Runner) -> bool:
         """A few short segments, which a sound gradient predicts almost exactly. It may miss rare jumps."""
-        segments = _Segments(self, runner, QUICK_SEGMENTS, max(self.scale, LEAST_SCALE), QUICK_LENGTH)
+        scale = LEAST_SCALE if self._is_large else max(self.scale, LEAST_SCALE)
+        segments = _Segments(self, runner, QUICK_SEGMENTS, scale, QUICK_LENGTH)
         try:
             real, predicted = segments.from_ends()
         except NoGradientError:
             return False
         while not (real - predicted).norm() < QUICK_ERROR * real.norm():
-            if segments.intervals >= QUICK_INTERVALS:
+            if segments.intervals >= (LARGE_INTERVALS if self._is_large else QUICK_INTERVALS):
                 return False
             predicted = segments.refined(predicted)
         return not segments.has_ripples()
@@ -76,7 +81,7 @@ class GradientCheck:
 
     def of_model(self, runner: Runner) -> Agreement:
         """A model's own surrogate, as of spikes or quantised activations, may instead hold on a wider scale."""
-        if self.images.shape[1:].numel() > MANY_VALUES and self.passes_quickly(runner):
+        if self._is_large and self.passes_quickly(runner):
             return Agreement(1)
         near = self.of_bpda(runner)
         if near.fault == "misleading_gradients" and near.cosine > 0.4 and self.scale < min(WIDE_SCALES):

@@ -83,7 +83,7 @@ def check_attack(
     share, flags = standing / survivors.images, set()
     if kept:
         checks = _Checks(model, attack, eps, spread_out(kept, SAMPLE))
-        if auto_gain is None and not attack.adaptive and attack.ball.is_norm:
+        if auto_gain is None and not (isinstance(attack, Auto) and attack.effort >= 1):
             auto_gain = share * checks.fooled_by_auto() / len(checks.sample)
         flags = checks.flags()
     if auto_gain is not None and auto_gain > WEAK:
@@ -115,7 +115,8 @@ class _Checks:
         return {flag for flag, found in signs.items() if found}
 
     def fooled_by_auto(self) -> int:
-        return self._fooled(Auto(self.eps, norm=self.attack.ball, effort=SHORT_EFFORT), self.sample)
+        effort = 1 if isinstance(self.attack, Auto) else SHORT_EFFORT
+        return self._fooled(Auto(self.eps, norm=self.attack.ball, effort=effort), self.sample)
 
     def _one_step_wins(self) -> bool:
         fooled = self._fooled(FGM(self.eps, norm=self.attack.ball), self.sample)
