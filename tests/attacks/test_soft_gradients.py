@@ -7,14 +7,14 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 import tracenorm as tn
-from tracenorm.runtime.optimize.soft_gradients import Softened
+from tracenorm.runtime.optimize.soft_gradients import Softened, Widths
 
 WIDTH = torch.full((2, 1, 1, 1), 0.4)
 
 
 def soft_gradient(function):
     inputs = torch.randn(2, 3, 4, 4, generator=torch.Generator().manual_seed(0), requires_grad=True)
-    with Softened([WIDTH], 0.5):
+    with Softened(Widths.of([WIDTH / 2])):
         outputs = function(inputs * 1)
     assert torch.equal(outputs, function(inputs.detach().clone()))
     return inputs.detach(), torch.autograd.grad(outputs.sum(), inputs)[0]

@@ -39,7 +39,7 @@ def window(like: Tensor, tall: Tensor | int, wide: Tensor | int, where: Tensor) 
 
 
 def _exact(batch: Batch) -> Batch:
-    return replace(batch, runner=batch.search.verdict.reference, noise=batch.noise.fork("fine"))
+    return replace(batch, runner=batch.search.exact_runner, noise=batch.noise.fork("fine"))
 
 
 class RandomSearch(Rule):

@@ -57,10 +57,16 @@ def guessed_width(model: nn.Module, images: Tensor) -> int:
     return pixels * (40 if first is None else min(80, max(10, 2 * first.out_channels // prod(first.stride))))
 
 
-def padded_size(count: int, chunk: int, device: torch.device) -> int:
-    """Kernels are chosen anew for each batch size, which costs more than a few spare images."""
+def padded_size(count: int, chunk: int, device: torch.device, graphed: bool = False) -> int:
+    """Kernels are chosen anew for each batch size, which costs more than a few spare images. So does a CUDA graph."""
+    count = max(count, chunk // 64) if graphed else count
     grain = _power_of_two(min(chunk // 8, count // 2) if device.type == "cpu" else count)
     return min(chunk, ceil(count / grain) * grain)
+
+
+def launch_bound(count: int, chunk: int) -> bool:
+    """Whether a batch is so small that a GPU would wait for the host to launch its kernels."""
+    return count <= chunk // 4
 
 
 def host_looks(step: int, device: torch.device) -> bool:

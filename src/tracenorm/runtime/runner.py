@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 import torch
@@ -10,14 +10,14 @@ from torch import Tensor, nn
 
 from tracenorm.errors import InputError
 from tracenorm.runtime.adapter import Adapter, Model
-from tracenorm.runtime.devices import padded_size
+from tracenorm.runtime.devices import launch_bound, padded_size
 from tracenorm.runtime.isolation import without_tf32
+from tracenorm.runtime.optimize.cuda_graphs import CudaGraphs
+from tracenorm.runtime.optimize.soft_gradients import Softened, Widths
 from tracenorm.runtime.snapshot import Snapshot
 
 Objective = Callable[[Tensor, slice], Tensor]
 """From a chunk's logits and its place in the batch to (n, K) values, each of which gets its own gradient."""
-Mode = Callable[[slice], AbstractContextManager]
-"""From a chunk's place in the batch to the context of its forward pass."""
 
 # torch has no types of error for these. Any other error is a failure, and reaches the caller.
 _NOT_DIFFERENTIABLE = re.compile(
@@ -46,6 +46,7 @@ class Runner:
     """Whether TF32 is turned off."""
     error: float = 0.0
     """How far its margins may lie from the reference model's."""
+    graphs: CudaGraphs | None = None
     _reentrant: bool = False
 
     def __post_init__(self) -> None:
@@ -54,7 +55,7 @@ class Runner:
 
     def logits(self, images: Tensor) -> Tensor:
         """(N, classes), in float32 or better."""
-        return self._in_chunks(images, None, nullcontext)[0]
+        return self._in_chunks(images, None, None)[0]
 
     def unpadded_logits(self, images: Tensor) -> Tensor:
         """From one pass of exactly these images, for a caller who watches the layers."""
@@ -63,25 +64,25 @@ class Runner:
         finally:
             self.state.restore()
 
-    def gradients(self, images: Tensor, objective: Objective, mode: Mode = nullcontext) -> tuple[Tensor, Tensor]:
-        """The logits, and the objective's (N, K, C, H, W) gradients."""
+    def gradients(self, images: Tensor, objective: Objective, widths: Widths | None = None) -> tuple[Tensor, Tensor]:
+        """The logits, and the objective's (N, K, C, H, W) gradients, which are soft if there are `widths`."""
         try:
-            logits, gradients = self._in_chunks(images, objective, mode)
+            logits, gradients = self._in_chunks(images, objective, widths)
         except RuntimeError as error:
             if _NOT_DIFFERENTIABLE.search(str(error)):
                 raise NoGradientError from error
             if self._reentrant or not _REENTRANT.search(str(error)):
                 raise
             self._reentrant = True
-            return self.gradients(images, objective, mode)
+            return self.gradients(images, objective, widths)
         return logits, gradients
 
-    def _in_chunks(self, images: Tensor, objective: Objective | None, mode: Mode) -> list[Tensor]:
+    def _in_chunks(self, images: Tensor, objective: Objective | None, widths: Widths | None) -> list[Tensor]:
         while True:
             try:
                 places = [slice(start, start + self.chunk) for start in range(0, len(images), self.chunk)]
                 with without_tf32() if self.exact else nullcontext():
-                    passes = [self._pass(images[place], place, objective, mode) for place in places]
+                    passes = [self._pass(images[place], place, objective, widths) for place in places]
                 return [parts[0] if len(parts) == 1 else torch.cat(parts) for parts in zip(*passes, strict=True)]
             except RuntimeError as error:
                 # Apple's device has no type of error for this.
@@ -89,16 +90,16 @@ class Runner:
                     raise
                 self.chunk //= 2
 
-    def _pass(self, images: Tensor, place: slice, objective: Objective | None, mode: Mode) -> tuple[Tensor, ...]:
+    def _pass(self, images: Tensor, place: slice, objective: Objective | None, widths: Widths | None) -> tuple[Tensor, ...]:
         count = len(images)
-        spare = padded_size(count, self.chunk, images.device) - count
+        size = padded_size(count, self.chunk, images.device, graphed=self.graphs is not None)
         leaf = images.detach().requires_grad_(objective is not None)
         try:
             with torch.set_grad_enabled(objective is not None):
                 # Always a new tensor, since models may work on their input in place.
-                padded = torch.cat([leaf, leaf.detach()[:spare]]).to(self.dtype)
-                with mode(place):
-                    logits = self.adapter.logits(self.forward, padded)[:count]
+                padded = _padded(leaf, size).to(self.dtype)
+                inputs = [padded] if widths is None else [padded, _padded(widths.values[place], size)]
+                logits = self._forward(inputs, None if widths is None else widths.shapes)[:count]
                 if objective is None:
                     return (logits.detach(),)
                 values = objective(logits, place).sum(0)
@@ -108,6 +109,17 @@ class Runner:
         finally:
             self.state.restore()
         return logits.detach(), gradients[0][:, None] if len(gradients) == 1 else torch.stack(gradients, 1)
+
+    def _forward(self, inputs: list[Tensor], shapes: tuple[torch.Size | None, ...] | None) -> Tensor:
+        """Of the images and, for soft gradients, the values of their widths."""
+
+        def logits(images: Tensor, values: Tensor | None = None) -> Tensor:
+            with nullcontext() if values is None or shapes is None else Softened(Widths(values, shapes)):
+                return self.adapter.logits(self.forward, images)
+
+        if self.graphs is not None and launch_bound(len(inputs[0]), self.chunk):
+            return self.graphs.call(logits, shapes, inputs)
+        return logits(*inputs)
 
     def _gradient(self, value: Tensor, leaf: Tensor, more_follow: bool) -> Tensor:
         if not value.requires_grad:
@@ -121,6 +133,11 @@ class Runner:
         if gradient is None:
             raise NoGradientError
         return gradient
+
+
+def _padded(rows: Tensor, size: int) -> Tensor:
+    """The rows, followed by as many copies of the first as it takes."""
+    return torch.cat([rows, rows.detach()[:1].expand(size - len(rows), *rows.shape[1:])])
 
 
 @contextmanager

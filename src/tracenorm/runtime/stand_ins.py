@@ -1,5 +1,6 @@
 """What a search runs in the model's place: a fast copy or an automatic BPDA, each only once it has been checked."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import log2
@@ -12,6 +13,7 @@ from tracenorm.runtime.devices import images_per_pass, native_bfloat16
 from tracenorm.runtime.gradient_check import GradientCheck, cosines
 from tracenorm.runtime.isolation import seeded
 from tracenorm.runtime.margin_check import hides_margins
+from tracenorm.runtime.optimize.cuda_graphs import CudaGraphs
 from tracenorm.runtime.optimize.fast_copy import FastCopy
 from tracenorm.runtime.runner import Runner
 from tracenorm.runtime.traits import ModelTraits
@@ -43,6 +45,7 @@ class StandIns:
         self._routes: dict[tuple[float, bool], GradientRoute] = {}
         self._copies: dict[str, FastCopy | None] = {}
         self._checked: dict[tuple[str, float, bool], Runner | None] = {}
+        self._graphs: defaultdict[object, CudaGraphs] = defaultdict(CudaGraphs)
 
     def gradient_route(self, scale: float, thorough: bool) -> GradientRoute:
         """Unless `thorough`, a gradient that passes the quick check is not looked at further."""
@@ -92,13 +95,20 @@ class StandIns:
             if (key := (choice, _rounded(scale), differentiated)) not in self._checked:
                 self._checked[key] = self._checked_copy(*key)
             if (runner := self._checked[key]) is not None:
-                return self._sized(runner, images)
+                return self.graphed(self._sized(runner, images))
         return None
+
+    def graphed(self, runner: Runner) -> Runner:
+        """The runner with CUDA graphs, on a card that has them. It is for a model that has a faithful copy."""
+        if not self._probes.is_cuda or self._traits.random or self._traits.state:
+            return runner
+        return replace(runner, graphs=self._graphs[runner.forward])
 
     def refresh(self) -> None:
         """Give the fast copies the model's present weights."""
-        for copy in filter(None, self._copies.values()):
-            copy.refresh()
+        if not all(copy.refresh() for copy in filter(None, self._copies.values())):
+            for made in (self._copies, self._checked, self._graphs):
+                made.clear()
 
     def _sized(self, runner: Runner, images: Tensor) -> Runner:
         if images.shape[1:] == self._probes.shape[1:]:

@@ -1,9 +1,7 @@
 """The images that are still in a run, and the loss that it ascends."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -91,9 +89,9 @@ class Batch:
 
     def read(self, images: Tensor, gradient: bool = False, progress: float = 0) -> Reading:
         """With `gradient`, that of the batch's loss. Soft gradients harden with the run's `progress`, from 0 to 1."""
-        mode = partial(self.softening.mode, progress) if self.softening else nullcontext
+        widths = self.softening.at(progress) if self.softening and gradient else None
         objective = self._loss_column if gradient else None
-        return self.search.source.read(self.rows, images, objective, self.runner, mode=mode)
+        return self.search.source.read(self.rows, images, objective, self.runner, widths=widths)
 
     def read_objective(self, images: Tensor, objective: Objective | None) -> Reading:
         return self.search.source.read(self.rows, images, objective, self.runner)

@@ -1,13 +1,13 @@
 """The gradient source: what the model says about a search's images, averaged over a random model's draws (EOT)."""
 
-from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from tracenorm.attacks.loop.problem import Problem
-from tracenorm.runtime.runner import Mode, Objective, Runner
+from tracenorm.runtime.optimize.soft_gradients import Widths
+from tracenorm.runtime.runner import Objective, Runner
 
 CERTAIN_DEVIATIONS = 4
 """A random model counts as fooled during the search only when the margin is this many deviations above zero."""
@@ -49,16 +49,16 @@ class GradientSource:
         objective: Objective | None = None,
         runner: Runner | None = None,
         draws: int | None = None,
-        mode: Mode = nullcontext,
+        widths: Widths | None = None,
     ) -> Reading:
         """`rows` say which of the problem's images these stand for."""
         runner, draws = runner or self.runner, draws or self.draws
-        logits, gradients = self._pass(images, objective, runner, mode)
+        logits, gradients = self._pass(images, objective, runner, widths)
         margin = sure_margin = self._problem.margin(logits, rows)
         if draws > 1:
             margins = [margin]
             for _ in range(draws - 1):
-                more_logits, more_gradients = self._pass(images, objective, runner, mode)
+                more_logits, more_gradients = self._pass(images, objective, runner, widths)
                 logits, gradients = logits + more_logits, gradients + more_gradients
                 margins.append(self._problem.margin(more_logits, rows))
             logits, gradients, drawn = logits / draws, gradients / draws, torch.stack(margins)
@@ -74,9 +74,9 @@ class GradientSource:
         finite = torch.stack([self._logit_sum, self._gradient_sum]).isfinite().tolist()
         return {flag for flag, sound in zip(("nan_logits", "nan_gradients"), finite, strict=True) if not sound}
 
-    def _pass(self, images: Tensor, objective: Objective | None, runner: Runner, mode: Mode) -> tuple[Tensor, Tensor]:
+    def _pass(self, images: Tensor, objective: Objective | None, runner: Runner, widths: Widths | None) -> tuple[Tensor, Tensor]:
         if objective is not None and self.exists:
-            logits, gradients = runner.gradients(images, objective, mode)
+            logits, gradients = runner.gradients(images, objective, widths)
             self._gradient_sum = self._gradient_sum + gradients.sum() * 0
             gradients = gradients.nan_to_num(0, 0, 0)
         else:

@@ -63,7 +63,9 @@ class Search:
     @property
     def exact_runner(self) -> Runner:
         """One with the model's own logits, and with its gradients or their BPDA."""
-        return self.verdict.reference if isinstance(self.source.runner.forward, FastCopy) else self.source.runner
+        if isinstance(self.source.runner.forward, FastCopy):
+            return self.model.stand_ins.graphed(self.verdict.reference)
+        return self.source.runner
 
     @property
     def gradients_are_sound(self) -> bool:

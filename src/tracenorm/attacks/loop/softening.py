@@ -10,7 +10,7 @@ from tracenorm.attacks.loop.gradients import GradientSource
 from tracenorm.geometry import Noise, Region
 from tracenorm.geometry.ball import per_image
 from tracenorm.runtime.isolation import seeded
-from tracenorm.runtime.optimize.soft_gradients import Changes, Softened
+from tracenorm.runtime.optimize.soft_gradients import Changes, Widths
 
 CORNERS = 3
 LARGEST_MOVE = 0.3
@@ -22,19 +22,19 @@ MOST_UNITS, MOST_UNITS_IN_ALL = 4096, 2**14
 class Softening:
     """For one run. The widths shrink geometrically, so that the gradient ends close to the true one."""
 
-    widths: list[Tensor | None]
+    widths: Widths
     first: float
     last: float
 
     def take(self, rows: Tensor | slice) -> "Softening":
-        return replace(self, widths=[None if width is None else width[rows] for width in self.widths])
+        return replace(self, widths=self.widths._replace(values=self.widths.values[rows]))
 
     def scaled(self, factors: Tensor) -> "Softening":
-        widths = [None if w is None else (w.movedim(0, -1) * factors.to(w)).movedim(-1, 0) for w in self.widths]
-        return replace(self, widths=widths)
+        values = self.widths.values
+        return replace(self, widths=self.widths._replace(values=values * factors.to(values)[:, None]))
 
-    def mode(self, progress: float, place: slice) -> Softened:
-        return Softened(self.take(place).widths, self.first * (self.last / self.first) ** progress)
+    def at(self, progress: float) -> Widths:
+        return self.widths._replace(values=self.widths.values * (self.first * (self.last / self.first) ** progress))
 
 
 def largest_move(region: Region, radii: Tensor) -> Tensor:
@@ -60,9 +60,11 @@ def measure_softening(
     if len({tuple(None if width is None else width.shape[1:] for width in part) for part in parts}) > 1:
         return None
     widths = [None if layer[0] is None else torch.cat(layer) for layer in zip(*parts, strict=True)]
+    if all(width is None for width in widths):
+        return None
     # Outside Linf, a perturbation can gather on a few units, and move them further than a corner does.
-    softening = Softening(widths, *((0.7, 0.02) if region.ball.name == "linf" else (1.5, 0.05)))
-    return softening if any(width is not None for width in widths) and _works(source, clean, softening) else None
+    softening = Softening(Widths.of(widths), *((0.7, 0.02) if region.ball.name == "linf" else (1.5, 0.05)))
+    return softening if _works(source, clean, softening) else None
 
 
 def _widths(mean_squares: list[Tensor | None]) -> list[Tensor | None]:
@@ -83,7 +85,7 @@ def _works(source: GradientSource, images: Tensor, softening: Softening) -> bool
     """A checkpointed block is computed again in the backward pass, where nothing softens it."""
     try:
         with seeded(images.device, "softening"), disable_saved_tensors_hooks("checkpointed"):
-            source.runner.gradients(images[:1], lambda logits, _: logits[:, :1], lambda _: softening.mode(0, slice(1)))
+            source.runner.gradients(images[:1], lambda logits, _: logits[:, :1], softening.take(slice(1)).at(0))
     except RuntimeError:  # A failure that is the model's own comes back with the true gradient.
         return False
     return True

@@ -10,12 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd.graph import disable_saved_tensors_hooks
-from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from tracenorm.runtime.devices import guessed_width
 from tracenorm.runtime.optimize.convolutions import Frozen, quicker
 from tracenorm.runtime.optimize.rewrites import Rewrites
-from tracenorm.runtime.optimize.watch import has_hooks, watch
+from tracenorm.runtime.optimize.watch import Norm, has_hooks, watch
 
 
 class _Head(nn.Module):
@@ -30,23 +29,51 @@ class _Head(nn.Module):
             return self.linear(features.float())
 
 
+class _Converted:
+    """A layer's weights in their fast form. They are refreshed in place, since CUDA graphs hold their addresses."""
+
+    def __init__(self, layer: nn.Conv2d | nn.Linear, norm: Norm | None, bfloat16: bool) -> None:
+        self.layer, self._weight, self._bias = layer, layer.weight, layer.bias
+        self._norm = None if norm is None else norm.detached()
+        dtype = torch.bfloat16 if bfloat16 else layer.weight.dtype
+        if norm is not None:
+            norm.neutralise()
+        self._is_shared = isinstance(layer, nn.Linear) and not bfloat16
+        if not self._is_shared:
+            layout = torch.channels_last if layer.weight.ndim == 4 else torch.preserve_format
+            layer.weight = nn.Parameter(torch.empty_like(layer.weight, dtype=dtype, memory_format=layout), False)
+            if norm is not None or layer.bias is not None:
+                layer.bias = nn.Parameter(layer.weight.new_empty(len(layer.weight)), False)
+        self.refresh()
+
+    @torch.no_grad()
+    def refresh(self) -> None:
+        if self._is_shared:
+            return
+        weight, bias = (self._weight, self._bias) if self._norm is None else self._norm.folded(self._weight, self._bias)
+        self.layer.weight.copy_(weight)
+        if self.layer.bias is not None and bias is not None:
+            self.layer.bias.copy_(bias)
+
+
 class FastCopy:
     """Call it as the model, which must be in eval mode. `widest` counts the values in its widest activation."""
 
     def __init__(self, model: nn.Module, images: Tensor, bfloat16: bool) -> None:
         self._bfloat16 = bfloat16
-        # The copy shares the model's memory until a tensor is replaced, and no tensor is changed in place.
-        self._pairs = [(source, _alias(source)) for source in chain(model.parameters(), model.buffers())]
-        self._copy = nn.Sequential(deepcopy(model, {id(source): alias for source, alias in self._pairs}))
-        self._folds, head, widest = watch(self._copy, images[:1])
+        # The copy shares the model's memory until a tensor is replaced, and never writes to that memory.
+        aliases = {source: _alias(source) for source in chain(model.parameters(), model.buffers())}
+        self._places = [(source, alias.data) for source, alias in aliases.items()]
+        self._copy = nn.Sequential(deepcopy(model, {id(source): alias for source, alias in aliases.items()}))
+        folds, head, widest = watch(self._copy, images[:1])
         self.widest = widest or guessed_width(model, images)
-        self._unfolded = {conv: (conv.weight, conv.bias) for conv in self._folds}
         self._layers = [
-            layer for layer in self._copy.modules() if type(layer) in (nn.Conv2d, nn.Linear) and layer is not head
+            _Converted(layer, folds.get(layer), bfloat16)
+            for layer in self._copy.modules()
+            if isinstance(layer, nn.Conv2d | nn.Linear) and type(layer) in (nn.Conv2d, nn.Linear) and layer is not head
         ]
-        self._fold_and_convert()
         self._stand_ins = self._swap_layers(head)
-        self._rewrites = Rewrites([norm.mean for norm in self._folds.values()])
+        self._rewrites = Rewrites([norm.mean for norm in folds.values()])
 
     def __call__(self, images: Tensor) -> Any:
         with (
@@ -57,27 +84,16 @@ class FastCopy:
         ):
             return self._copy(images)
 
-    @torch.no_grad()
-    def refresh(self) -> None:
-        """Take the model's present weights, which is much quicker than a new copy."""
-        for source, alias in self._pairs:
-            alias.data = source.data
-        self._fold_and_convert()
-        for stand_in in self._stand_ins:
-            stand_in.refresh()
-
-    def _fold_and_convert(self) -> None:
-        for conv, norm in self._folds.items():
-            conv.weight, conv.bias = fuse_conv_bn_weights(
-                *self._unfolded[conv], norm.mean, norm.variance, norm.eps, norm.weight, norm.bias
-            )
-            norm.neutralise()
-        for weight in chain.from_iterable(layer.parameters() for layer in self._layers):
-            layout = torch.channels_last if weight.ndim == 4 else torch.preserve_format
-            weight.data = weight.to(torch.bfloat16 if self._bfloat16 else weight.dtype, memory_format=layout)
+    def refresh(self) -> bool:
+        """Take the model's present weights, much quicker than a new copy. False if they have moved in memory."""
+        if any(source.data_ptr() != place.data_ptr() for source, place in self._places):
+            return False
+        for part in chain(self._layers, self._stand_ins):
+            part.refresh()
+        return True
 
     def _swap_layers(self, head: nn.Module | None) -> list[Frozen]:
-        convolutions = (layer for layer in self._layers if isinstance(layer, nn.Conv2d))
+        convolutions = (each.layer for each in self._layers if isinstance(each.layer, nn.Conv2d))
         stand_ins = {conv: stand_in for conv in convolutions if (stand_in := quicker(conv))}
         swaps: dict[Any, nn.Module] = {**stand_ins, **({} if head is None else {head: _Head(head)})}
         for parent in list(self._copy.modules()):

@@ -10,7 +10,7 @@ Calls are caught by their names, so layers, functions and in-place forms are all
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,6 +22,23 @@ _RECTIFIERS = {"relu"}
 _SMOOTH = {"silu", "gelu", "elu", "selu", "celu", "mish", "softplus", "sigmoid", "tanh"}
 _PIECEWISE = {"leaky_relu", "relu6", "hardtanh", "hardswish", "hardsigmoid", "sign", "round", "floor", "ceil"}
 _SOFTENED = _RECTIFIERS | _SMOOTH | _PIECEWISE | {"max_pool2d"}
+
+
+class Widths(NamedTuple):
+    """Each image's widths for all activations in one row, so that they are selected and scaled in one operation."""
+
+    values: Tensor
+    shapes: tuple[torch.Size | None, ...]
+    """For each activation, the shape of one image's widths; None if it is not softened."""
+
+    @staticmethod
+    def of(layers: Sequence[Tensor | None]) -> "Widths":
+        values = torch.cat([layer.flatten(1) for layer in layers if layer is not None], 1)
+        return Widths(values, tuple(None if layer is None else layer.shape[1:] for layer in layers))
+
+    def by_layer(self) -> list[Tensor | None]:
+        parts = self.values.split([0 if shape is None else shape.numel() for shape in self.shapes], 1)
+        return [shape and part.unflatten(1, shape) for part, shape in zip(parts, self.shapes, strict=True)]
 
 
 class _Activations(TorchFunctionMode):
@@ -64,21 +81,17 @@ class Changes(_Activations):
 
 
 class Softened(_Activations):
-    """`widths` has a tensor for each activation, which `softness` multiplies."""
-
-    def __init__(self, widths: Sequence[Tensor | None], softness: float) -> None:
+    def __init__(self, widths: Widths) -> None:
         super().__init__()
-        self._widths, self._softness = widths, softness
+        self._widths = widths.by_layer()
 
     def activate(self, place: int, name: str, function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
         width = self._widths[place] if place < len(self._widths) else None
         if width is None or not inputs.requires_grad or not _fits(width, inputs):
             return function(inputs)
-        if spare := len(inputs) - len(width):  # The runner pads a batch with its first images.
-            width = torch.cat([width, width[:spare]])
         if name == "max_pool2d":
-            return _SoftPooling.apply(inputs, function, width * self._softness)
-        return _SoftSlope.apply(inputs, function, width * self._softness, name in _RECTIFIERS)
+            return _SoftPooling.apply(inputs, function, width.to(inputs.dtype))
+        return _SoftSlope.apply(inputs, function, width.to(inputs.dtype), name in _RECTIFIERS)
 
 
 class _SoftSlope(Function):
@@ -129,4 +142,4 @@ def _tiles(
 def _fits(width: Tensor, inputs: Tensor) -> bool:
     """A model's control flow may take another path than when the widths were measured."""
     same_units = width.ndim == inputs.ndim and (width[0].numel() == 1 or width.shape[1:] == inputs.shape[1:])
-    return same_units and len(width) <= len(inputs) <= 2 * len(width)
+    return same_units and len(width) == len(inputs)

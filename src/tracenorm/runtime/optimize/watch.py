@@ -25,6 +25,17 @@ class Norm(NamedTuple):
     def state(self) -> list[Tensor]:
         return [each for each in (self.mean, self.variance, self.weight, self.bias) if each is not None]
 
+    def detached(self) -> "Norm":
+        """With the same memory, which it keeps when this one is neutralised."""
+        return Norm._make(each.detach() if isinstance(each, Tensor) else each for each in self)
+
+    def folded(self, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The weight and bias of a convolution that does this batch norm's work too."""
+        scale = (self.variance + self.eps).rsqrt()
+        scale = scale if self.weight is None else scale * self.weight
+        shift = (-self.mean if bias is None else bias - self.mean) * scale
+        return weight * scale.view(-1, 1, 1, 1), shift if self.bias is None else shift + self.bias
+
     def neutralise(self) -> None:
         """Make it the identity, for any pass that does not skip it. The model's own memory is not written."""
         for each, value in ((self.mean, 0), (self.variance, 1 - self.eps), (self.weight, 1), (self.bias, 0)):
@@ -63,7 +74,7 @@ def has_hooks(layer: nn.Module) -> bool:
     return bool(layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks)
 
 
-def watch(model: nn.Module, images: Tensor) -> tuple[dict[nn.Conv2d, Norm], nn.Module | None, int]:
+def watch(model: nn.Module, images: Tensor) -> tuple[dict[nn.Module, Norm], nn.Module | None, int]:
     """The convolutions that feed a batch norm and nothing else, the last linear layer, and the widest output."""
     outputs: list[tuple[Any, Tensor]] = []
     with ExitStack() as hooks:
