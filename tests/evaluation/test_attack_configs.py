@@ -106,4 +106,7 @@ def test_threats_join_the_attacks_that_were_chosen_and_take_the_suites_settings(
 
 def test_the_suites_effort_reaches_the_members_that_have_one():
     members = suite("attack.effort=3").attacks
-    assert {name for name, attack in members.items() if getattr(attack, "effort", 0) == 3} == {"auto_linf", "auto_nuclear"}
+    assert {name for name, attack in members.items() if getattr(attack, "effort", 0) == 3} == {
+        "auto_linf",
+        "auto_nuclear",
+    }

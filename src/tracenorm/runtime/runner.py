@@ -90,7 +90,9 @@ class Runner:
                     raise
                 self.chunk //= 2
 
-    def _pass(self, images: Tensor, place: slice, objective: Objective | None, widths: Widths | None) -> tuple[Tensor, ...]:
+    def _pass(
+        self, images: Tensor, place: slice, objective: Objective | None, widths: Widths | None
+    ) -> tuple[Tensor, ...]:
         count = len(images)
         size = padded_size(count, self.chunk, images.device, graphed=self.graphs is not None)
         leaf = images.detach().requires_grad_(objective is not None)

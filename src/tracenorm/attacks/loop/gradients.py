@@ -74,7 +74,9 @@ class GradientSource:
         finite = torch.stack([self._logit_sum, self._gradient_sum]).isfinite().tolist()
         return {flag for flag, sound in zip(("nan_logits", "nan_gradients"), finite, strict=True) if not sound}
 
-    def _pass(self, images: Tensor, objective: Objective | None, runner: Runner, widths: Widths | None) -> tuple[Tensor, Tensor]:
+    def _pass(
+        self, images: Tensor, objective: Objective | None, runner: Runner, widths: Widths | None
+    ) -> tuple[Tensor, Tensor]:
         if objective is not None and self.exists:
             logits, gradients = runner.gradients(images, objective, widths)
             self._gradient_sum = self._gradient_sum + gradients.sum() * 0

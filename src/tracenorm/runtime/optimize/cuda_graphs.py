@@ -39,7 +39,7 @@ class CudaGraphs:
 
 
 class _Graph:
-    """Unlike torch's `make_graphed_callables`, it leaves the allocator's cache alone and allows many backward passes."""
+    """Unlike torch's `make_graphed_callables`, it spares the allocator's cache and allows many backward passes."""
 
     def __init__(self, function: Callable[..., Tensor], inputs: Sequence[Tensor], pool: Any) -> None:
         self.inputs = [each.detach().clone() for each in inputs]
