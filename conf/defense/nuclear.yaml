@@ -8,5 +8,6 @@ name: nuclear
 _target_: tracenorm.training.Adversarial
 steps: 8
 warmup: null
+weight_perturbation: null
 attack:
   start: random

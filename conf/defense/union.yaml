@@ -9,6 +9,7 @@ name: union
 _target_: tracenorm.training.Adversarial
 steps: 8
 warmup: null
+weight_perturbation: null
 attack:
   members:
     nuclear:

@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import pytest
 import torch
 from pytorch_lightning import Trainer
@@ -17,6 +19,7 @@ DEFENSES = {
     "folded": lambda model: Adversarial(model, [PGD(0.1, 2, precision="bfloat16")]),
     "menet": lambda model: Adversarial(nn.Sequential(MENet(), model), [PGD(0.1, 2)]),
     "trades": lambda model: Trades(model, [PGD(0.1, 2)]),
+    "awp": lambda model: Adversarial(model, [PGD(0.1, 2)], weight_perturbation=0.01),
     "nfgsm": lambda model: NFGSM(model, [PGD(0.1, 2)]),
     "union": lambda model: Adversarial(model, [PGD(0.1, 2), FWNucl(1, 2)]),
 }
@@ -73,6 +76,25 @@ def test_the_radius_warms_up_and_validation_stays_at_full_size(batch, linear, pr
     assert module.validation[0].eps == 0.1
 
 
+@pytest.mark.parametrize("kind", [Adversarial, Trades, NFGSM])
+def test_weight_perturbation_takes_the_smoothed_loss_and_its_gradient_at_moved_weights(batch, linear, kind):
+    def loss_and_gradient(model, **settings):
+        module = kind(model, [PGD(0.1, 3)], label_smoothing=0.2, **settings)
+        module.examples = lambda images, _: images.flip(3)
+        loss = module.loss(*batch)
+        return loss, torch.autograd.grad(loss, model[1].weight)[0]
+
+    plain, gradient = loss_and_gradient(linear)
+    if kind is not Trades:
+        log_probabilities = linear(batch[0].flip(3)).log_softmax(1)
+        torch.testing.assert_close(plain, -((0.8 * F.one_hot(batch[1]) + 0.1) * log_probabilities).sum(1).mean())
+    before, moved = linear[1].weight.detach().clone(), deepcopy(linear)
+    moved[1].weight.data += 0.05 * before.norm() * gradient / gradient.norm()
+    perturbed = loss_and_gradient(linear, weight_perturbation=0.05)
+    torch.testing.assert_close(perturbed, loss_and_gradient(moved))
+    assert perturbed[0] > plain and torch.equal(linear[1].weight, before)
+
+
 def test_attacks_share_a_batch(batch, linear):
     images, labels = batch
     module = Adversarial(linear, [FGSM(0.1), PGDNucl(0.2, 10)])
@@ -113,6 +135,8 @@ def test_nfgsm_steps_from_wide_noise_without_projecting(batch, linear):
         (lambda model: NFGSM(model, [PGDNucl(1)]), "Linf"),
         (lambda model: Trades(model, [DeepFool()]), "PGD"),
         (lambda model: Adversarial(model, [PGD(0.1)], warmup=5), "warmup"),
+        (lambda model: Adversarial(model, [PGD(0.1)], label_smoothing=10), "label_smoothing"),
+        (lambda model: Adversarial(model, [PGD(0.1)], weight_perturbation=-1), "weight_perturbation"),
         (lambda model: Optimization(name="lion"), "lion"),
         (lambda model: Optimization(lr=-1), "lr"),
         (lambda model: moving_average(1.0), "averaging"),

@@ -12,7 +12,7 @@ import torch
 import tracenorm
 from tracenorm.cli.train import main
 from tracenorm.models.checkpoint import read_header
-from tracenorm.training import AtomicCheckpointIO, Checkpoints, Defense
+from tracenorm.training import AtomicCheckpointIO, Checkpoints, module, validation
 
 ROOT = Path(__file__).parents[2]
 NETWORKS = """
@@ -99,7 +99,8 @@ def test_any_attack_and_set_can_train_while_another_watches():
 
 def test_best_follows_robust_validation_accuracy_and_last_the_epochs(monkeypatch):
     fooled = iter([8, 2, 2, 5])
-    monkeypatch.setattr(Defense, "_fooled", lambda self, images, labels: torch.arange(len(labels)) < next(fooled))
+    monkeypatch.setattr(module, "withstands", lambda *given: torch.arange(len(given[-1])) >= next(fooled))
+    monkeypatch.setattr(validation, "withstands", lambda *given: torch.ones_like(given[-1], dtype=torch.bool))
     folder = train("defense=madry defense.steps=1 trainer.max_epochs=4")
     assert (saved(folder, "best")["epoch"], saved(folder)["epoch"]) == (2, 3)
 

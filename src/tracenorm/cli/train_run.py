@@ -24,7 +24,7 @@ from tracenorm.training import AtomicCheckpointIO, Checkpoints, Optimization, mo
 
 log = logging.getLogger(__name__)
 
-_NOT_ARGUMENTS = ("name", "_target_", "averaging", "menet", "attack", "steps")
+_NOT_ARGUMENTS = ("name", "_target_", "averaging", "menet", "attack", "attack_defaults", "steps")
 _UNUSABLE = ("The defence's or the optimiser's settings are not usable", "correct the option")
 
 
@@ -45,7 +45,7 @@ def fit(cfg: DictConfig, job: Job) -> None:
         OmegaConf.update(cfg, f"data.{key}", data.config[key], merge=False)
 
     options = {key: value for key, value in defense.items() if key not in _NOT_ARGUMENTS}
-    attacks = _attacks(defense["attack"], defense.get("steps"), data.config, seed) if "attack" in defense else []
+    attacks = _attacks(defense, data.config, seed) if "attack" in defense else []
     with explained(*_UNUSABLE):
         optimization = Optimization(**_given({"schedule": settings["schedule"]} | data.config["optimizer"]))
         arguments = _given(options | {"attacks": attacks or None, "optimization": optimization, "seed": seed})
@@ -92,11 +92,12 @@ def _require_whole(name: str, value: Any, allowed: range) -> None:
         raise InputError(f"{name}={value} is not usable; give a whole number from {allowed[0]} to {allowed[-1]}.")
 
 
-def _attacks(config: dict[str, Any], steps: int | None, data: Mapping[str, Any], seed: int) -> list[Any]:
-    """One attack for each member and radius."""
-    for member in config["members"].values() if "members" in config else [config]:
-        if member and member.get("steps", "absent") is None:
-            member["steps"] = steps
+def _attacks(defense: dict[str, Any], data: Mapping[str, Any], seed: int) -> list[Any]:
+    """One attack for each member and radius. What it leaves null comes from the defence."""
+    config = defense["attack"]
+    for member in filter(None, config["members"].values() if "members" in config else [config]):
+        defaults = {"steps": defense.get("steps")} | (defense.get("attack_defaults") or {}).get(member.get("name"), {})
+        member |= {key: value for key, value in defaults.items() if member.get(key, "absent") is None}
     suite = build_suite(config, data, seed, transfer=False)
     return [replace(attack, eps=eps) for key, attack in suite.attacks.items() for eps in suite.radii.get(key, [None])]
 

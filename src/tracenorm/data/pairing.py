@@ -23,7 +23,7 @@ from tracenorm.models.saved import read_saved
 from tracenorm.models.settings import class_list, image_size
 from tracenorm.models.sources import LIBRARIES
 
-_STANDARD_SETS = ("mnist5k", "mnist", "cifar10")
+_OWN_LABELS = ("folder", "imagenet", "npz")
 _IMAGENET_VIEW = View(3, (224, 224), 0.875)
 
 
@@ -53,7 +53,7 @@ def prepare(
     size = image_size("data.size", config.get("size"))
     fallback = _IMAGENET_VIEW if config["name"] == "imagenet" else View(_channels(config, source), size)
     first.view = replace(fallback, size=size or fallback.size)
-    names = config["class_names"]
+    names = config["class_names"] or source.class_names
     written = _written(config, source)
     if training and written is None:
         raise InputError("The images have no labels to train on; put them in a folder per class, or add a labels.csv.")
@@ -67,7 +67,7 @@ def prepare(
     model = build_model(model_config, info, saved, training=training, menet=menet, any_channels=any_channels)
     view = _view(model, info, fallback, isinstance(first, FileSet))
 
-    mapping, names = _classes(written, model, names, config["name"] in _STANDARD_SETS)
+    mapping, names = _classes(written, model, names, config["name"] not in _OWN_LABELS)
     for images in source.splits.values():
         images.view = view
         images.labels, images.targets = (_mapped(each, mapping) for each in (images.written, images.written_targets))

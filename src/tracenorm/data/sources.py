@@ -1,11 +1,9 @@
 """Opening the splits of each kind of data set."""
 
-import contextlib
 import hashlib
-import io
 import zipfile
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,8 +14,8 @@ from tracenorm.data.arrays import ArraySet, npz_array
 from tracenorm.data.folders import Folder
 from tracenorm.data.images import FileSet
 from tracenorm.data.sets import ImageSet
+from tracenorm.data.torchvision_sets import Split, dataset_class, has_splits, read_split
 from tracenorm.errors import InputError
-from tracenorm.models.sources import explained
 
 _DIGITS = Path(__file__).parent / "digits" / "mnist5k.npz"
 
@@ -30,6 +28,7 @@ class Source:
     classes_are_folders: bool = False
     class_folders: Collection[str] = ()
     held_out_of: str | None = None
+    class_names: Sequence[str] | None = None
 
 
 def open_source(config: Mapping[str, Any], training: bool, header: Mapping[str, Any] | None) -> Source:
@@ -41,9 +40,7 @@ def open_source(config: Mapping[str, Any], training: bool, header: Mapping[str, 
         return Source(_npz(_DIGITS, None, training))
     if name == "npz" or config.get("path"):
         return Source(_npz(Path(config["path"]), config.get("layout"), training))
-    if name in ("mnist", "cifar10"):
-        return Source({split: _torchvision(name, config["root"], split) for split in ("train", "test")[not training :]})
-    raise InputError(f"There is no data set {name}; choose mnist5k, mnist, cifar10, imagenet, folder or npz.")
+    return _torchvision(config, training, header)
 
 
 def hold_out(labels: np.ndarray, fraction: float) -> np.ndarray:
@@ -64,20 +61,21 @@ def fraction(config: Mapping[str, Any], key: str, default: float) -> float:
     return value
 
 
-def _torchvision(name: str, root: str, split: str) -> ImageSet:
-    from filelock import FileLock
-    from torchvision import datasets
+def _torchvision(config: Mapping[str, Any], training: bool, header: Mapping[str, Any] | None) -> Source:
+    dataset, needed = dataset_class(config["name"]), ("train", "test")[not training :]
+    if has_splits(dataset):
+        parts = {split: read_split(dataset, config, split) for split in needed}
+    else:
+        images, labels, names = read_split(dataset, config, "test")
+        trained_with = header["data"] if header and header["data"].get("name") == config["name"] else config
+        test = hold_out(labels, fraction(trained_with, "test_fraction", 0.2))
+        rows = {"train": ~test, "test": test}
+        parts = {split: Split(images[rows[split]], labels[rows[split]], names) for split in needed}
 
-    dataset = datasets.MNIST if name == "mnist" else datasets.CIFAR10
-    with explained(f"{name} is not in {root} and could not be downloaded", "check the network, or set data.root"):
-        try:
-            opened = dataset(root, train=split == "train")
-        except Exception:  # absent, or still being written by another job of the sweep
-            Path(root).mkdir(parents=True, exist_ok=True)
-            with FileLock(Path(root) / f".{name}.lock"), contextlib.redirect_stdout(io.StringIO()):
-                opened = dataset(root, train=split == "train", download=True)
-    images = np.asarray(opened.data)
-    return ArraySet(name, lambda: images, np.asarray(opened.targets))
+    def as_set(part: Split) -> ImageSet:
+        return ArraySet(config["name"], lambda: part.images, part.labels)
+
+    return Source({split: as_set(part) for split, part in parts.items()}, class_names=parts["test"].class_names)
 
 
 def _npz(path: Path, layout: str | None, training: bool) -> dict[str, ImageSet]:

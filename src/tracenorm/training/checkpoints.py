@@ -29,11 +29,13 @@ class Checkpoints(Checkpoint):
     def __init__(self, folder: Path, header: dict[str, Any]) -> None:
         self.last, self.best = folder / "last.ckpt", folder / "best.ckpt"
         self.header = header
-        self.best_score = -1.0
+        self.best_score, self._audited = -1.0, True
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert isinstance(pl_module, Defense)
         score = pl_module.score
+        if pl_module.audits and not self._audited:  # No audited epoch could beat a score of the training attack alone.
+            self.best_score, self._audited = -1.0, True
         # Ties go to the later epoch, and so does a run without validation. best.ckpt comes first: after a kill
         # between the two files the epoch runs again, whereas the other order would lose its weights.
         unvalidated = score is None and self.best_score < 0
@@ -47,7 +49,7 @@ class Checkpoints(Checkpoint):
         checkpoint.update(self.header)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best_score": self.best_score}
+        return {"best_score": self.best_score, "audited": True}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.best_score = state_dict["best_score"]
+        self.best_score, self._audited = state_dict["best_score"], state_dict.get("audited", False)

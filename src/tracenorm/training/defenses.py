@@ -1,7 +1,8 @@
 """Defences that train on adversarial examples."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,8 @@ from tracenorm.errors import InputError, non_negative
 from tracenorm.runtime import ReferenceModel, native_bfloat16
 from tracenorm.runtime.isolation import evaluating
 from tracenorm.training.module import Defense
+from tracenorm.training.validation import short_autos
+from tracenorm.training.weight_perturbation import worst_weights
 
 COPY_BATCHES = 50
 """The fast copy takes the new weights at every batch, and is made and checked anew after this many."""
@@ -23,24 +26,46 @@ class Adversarial(Defense):
     """Cross-entropy on adversarial examples alone (Madry et al. 2018). Several attacks share each batch evenly.
 
     The radius grows from zero over the first `warmup` share of training: at its full size from the start,
-    a short run collapses to a constant prediction. Validation is at the full radius.
+    a short run collapses to a constant prediction. Validation is at the full radius, and a short `Auto` audits it.
+    After the warm-up, `weight_perturbation` moves each layer's weights uphill by that share of their norm (AWP).
     """
 
-    def __init__(self, model: nn.Module, attacks: Sequence[Attack], warmup: float = 0.3, **shared: Any) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        attacks: Sequence[Attack],
+        warmup: float = 0.3,
+        weight_perturbation: float = 0.0,
+        **shared: Any,
+    ) -> None:
         super().__init__(model, **shared)
         self.attacks, self.warmup = attacks, non_negative("warmup", warmup)
-        self.validation = self.validation or attacks
+        self.weight_perturbation = non_negative("weight_perturbation", weight_perturbation)
+        if not self.validation:
+            self.validation, self.audits = attacks, short_autos(attacks)
         self.attacked = ReferenceModel(model)
         """What the attacks know of the model, kept from batch to batch."""
         if self.warmup > 1:
             raise InputError(f"warmup={warmup} is a share of the training; give a number from 0 to 1.")
+        if self.weight_perturbation and any(isinstance(part, torch.jit.ScriptModule) for part in model.modules()):
+            raise InputError("Weight perturbation cannot reach into TorchScript; train the model before scripting it.")
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         if batch_idx % COPY_BATCHES == 0:
             self.attacked = ReferenceModel(self.model)
 
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
-        return cross_entropy(self(self.examples(images, labels)), labels)
+        examples = self.examples(images, labels)
+
+        def at(weights: Any) -> Tensor:
+            return self.objective(partial(self, weights=weights), images, examples, labels)
+
+        if self.weight_perturbation and self.progress >= self.warmup:
+            return at(worst_weights(self.model, at, self.weight_perturbation))
+        return self.objective(self, images, examples, labels)
+
+    def objective(self, logits: Callable[[Tensor], Tensor], images: Tensor, examples: Tensor, labels: Tensor) -> Tensor:
+        return cross_entropy(logits(examples), labels, label_smoothing=self.label_smoothing)
 
     def examples(self, images: Tensor, labels: Tensor) -> Tensor:
         """Attack the batch, each attack on its share."""
@@ -91,11 +116,10 @@ class Trades(Adversarial):
         # Cross-entropy against fixed probabilities has the divergence's gradient.
         self.attacks = [replace(attack, loss="cross_entropy") for attack in attacks]
 
-    def loss(self, images: Tensor, labels: Tensor) -> Tensor:
-        examples = self.examples(images, labels)
-        clean, attacked = (self(batch).float().log_softmax(1) for batch in (images, examples))
+    def objective(self, logits: Callable[[Tensor], Tensor], images: Tensor, examples: Tensor, labels: Tensor) -> Tensor:
+        clean, attacked = (logits(batch).float().log_softmax(1) for batch in (images, examples))
         divergence = kl_div(attacked, clean, reduction="batchmean", log_target=True)
-        return cross_entropy(clean, labels) + self.beta * divergence
+        return cross_entropy(clean, labels, label_smoothing=self.label_smoothing) + self.beta * divergence
 
     def perturb(self, attack: Attack, images: Tensor, labels: Tensor) -> Tensor:
         with evaluating(self.model, images.device):

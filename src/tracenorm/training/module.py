@@ -1,21 +1,26 @@
 """The training module that every defence shares. On its own it is standard training."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
+from torch.func import functional_call
 from torch.nn.functional import cross_entropy
-from torchmetrics import MeanMetric
+from torchmetrics import MaxMetric, MeanMetric, MinMetric
 
 from tracenorm.attacks import Attack
-from tracenorm.errors import InputError
-from tracenorm.runtime import ReferenceModel
+from tracenorm.errors import InputError, non_negative
 from tracenorm.runtime.adapter import Adapter
 from tracenorm.runtime.isolation import evaluating, seeded
 from tracenorm.training.optimizers import Optimization
+from tracenorm.training.validation import RobustAccuracy, withstands
+
+log = logging.getLogger(__name__)
 
 
 class Defense(LightningModule):
@@ -30,26 +35,34 @@ class Defense(LightningModule):
         optimization: Optimization | None = None,
         validation: Sequence[Attack] = (),
         seed: int = 0,
+        label_smoothing: float = 0.0,
     ) -> None:
         super().__init__()
         self.model, self.validation, self.seed = model, validation, seed
         self.optimization = optimization or Optimization()
+        self.label_smoothing = non_negative("label_smoothing", label_smoothing)
+        if self.label_smoothing >= 1:
+            raise InputError(f"label_smoothing={label_smoothing} leaves no label; give a share below 1, such as 0.1.")
+        self.audits: Sequence[Attack] = ()
+        """Stronger attacks for a sample of the validation split, which correct its robust accuracy."""
         self._adapter: Adapter | None = None
         self.progress = 1.0  # the share of training that is done
         self.score: float | None = None  # this epoch's validation accuracy, under attack if there is one
         self.mean_loss = MeanMetric(nan_strategy="disable")  # looking for NaN would stall a GPU at every step
-        self.clean_accuracy, self.robust_accuracy = MeanMetric(), MeanMetric()
+        self.clean_accuracy, self.robust_accuracy = MeanMetric(), RobustAccuracy()
+        self._lowest_class, self._highest_class = MinMetric(), MaxMetric()
 
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
         """The mean training loss of one batch."""
-        return cross_entropy(self(images), labels)
+        return cross_entropy(self(images), labels, label_smoothing=self.label_smoothing)
 
-    def forward(self, images: Tensor) -> Tensor:
-        """The model's logits, in whatever form it returns them."""
+    def forward(self, images: Tensor, weights: Mapping[str, Tensor] | None = None) -> Tensor:
+        """The model's logits, in whatever form it returns them. `weights` stand in for its own of those names."""
         if self._adapter is None:
             with evaluating(self.model, images.device), seeded(images.device):
                 self._adapter = Adapter.find(self.model, images[:2])
-        return self._adapter.logits(self.model, images)
+        model = partial(functional_call, self.model, dict(weights)) if weights else self.model
+        return self._adapter.logits(model, images)
 
     def configure_optimizers(self) -> Any:
         steps = self.trainer.estimated_stepping_batches
@@ -84,29 +97,51 @@ class Defense(LightningModule):
 
     def on_validation_start(self) -> None:
         self._require_finite_weights()
+        for metric in (self.robust_accuracy, self._lowest_class, self._highest_class):
+            metric.reset()
 
     def validation_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> None:
         images, labels = batch
         # The checkpoint will be judged at its own precision, so it is chosen at that precision.
         with torch.autocast(self.device.type, enabled=False):
-            self.clean_accuracy.update(self(images).argmax(1) == labels)
+            predicted = self(images).argmax(1)
+            self._lowest_class.update(predicted)
+            self._highest_class.update(predicted)
+            self.clean_accuracy.update(predicted == labels)
             self.log("val/accuracy", self.clean_accuracy, prog_bar=True)
             if self.validation:
-                self.robust_accuracy.update(~self._fooled(images, labels))
-                self.log("val/robust_accuracy", self.robust_accuracy, prog_bar=True)
+                self._attack_batch(images, labels, batch_idx)
 
     def on_validation_epoch_end(self) -> None:
-        self.score = float((self.robust_accuracy if self.validation else self.clean_accuracy).compute())
+        self.score = clean = float(self.clean_accuracy.compute())
+        if self._lowest_class.compute() == self._highest_class.compute() and clean < 0.9:
+            self._warn(
+                "the model predicts one class for every image; raise defense.warmup, or lower the radius or rate"
+            )
+        if not self.validation:
+            return
+        self.score, unaudited = self.robust_accuracy.compute(), float(self.robust_accuracy.under_attacks.compute())
+        self.log("val/robust_accuracy", self.score, prog_bar=True, sync_dist=True)
+        if self.audits:
+            self.log("val/training_attack_accuracy", unaudited, sync_dist=True)
+        if self.robust_accuracy.has_wide_gap():
+            self._warn(
+                f"the training attack leaves {unaudited:.0%} and Auto about {self.score:.0%}, so the model may be "
+                "hiding its gradients; if the gap stays, train with more steps, smoothing=0.2 or soft_gradients=true"
+            )
+
+    def _attack_batch(self, images: Tensor, labels: Tensor, batch_idx: int) -> None:
+        trainer = self.trainer
+        batches = (trainer.num_sanity_val_batches if trainer.sanity_checking else trainer.num_val_batches)[0]
+        self.robust_accuracy.update(images, labels, withstands(self.model, self.validation, images, labels), batches)
+        # At the epoch's end, a callback may already have swapped the averaged weights out.
+        if batches in (batch_idx + 1, float("inf")):
+            self.robust_accuracy.audit(self.model, self.audits)
+
+    def _warn(self, finding: str) -> None:
+        if self.trainer.is_global_zero and not self.trainer.sanity_checking:
+            log.warning("After epoch %d, %s.", self.current_epoch, finding)
 
     def _require_finite_weights(self) -> None:
         if not all(weight.isfinite().all() for weight in self.parameters()):
             raise InputError(f"Training diverged in epoch {self.current_epoch}; lower data.optimizer.lr.")
-
-    def _fooled(self, images: Tensor, labels: Tensor) -> Tensor:
-        reference = ReferenceModel(self.model)
-        results = [attack(reference, images, labels) for attack in self.validation]
-        success = torch.stack([result.success for result in results])
-        if not reference.traits.random:
-            return success.any(0)
-        # Several looks at a random model would count its luck as the attacks' success.
-        return success.gather(0, torch.stack([result.score for result in results]).argmax(0, keepdim=True))[0]
