@@ -54,7 +54,7 @@ def run_command(line, really):
         if really:
             PROGRAMS[name]([*arguments, *BRIEFLY.get(name, [])])
         else:
-            firsts = [word if "[" in word else word.split(",")[0] for word in arguments if word != "-m"]
+            firsts = [re.match(r"(\[.*?\]|\{.*?\}|[^,])*", word)[0] for word in arguments if word != "-m"]
             PROGRAMS[name]([*firsts, "--cfg", "job"])
 
 

@@ -329,6 +329,7 @@ def test_only_long_work_shows_a_bar(checked, monkeypatch, capsys):
         advance("pgd", 5)
     assert not capsys.readouterr().err
     monkeypatch.setattr(bar, "DELAY", 0.01)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     monkeypatch.setattr(
         evaluator, "checksums", lambda images, real=evaluator.checksums: time.sleep(0.12) or real(images)
     )

@@ -140,4 +140,4 @@ def test_a_short_auto_is_held_against_a_whole_one(monkeypatch):
     network, images, labels = linear()
     eps = float(distances(network, images, labels).median())
     short, whole = (diagnosed(tn.Auto(eps, effort=effort), network, images, labels) for effort in (0.5, 1))
-    assert (short.flags, whole.flags) == (("weak_attack",), ())
+    assert (short.flags, whole.flags) == (("one_step_wins", "weak_attack"), ())

@@ -20,7 +20,8 @@ def progress_bar(
 
     `report` hears of the share that is done, also where the bar is not shown.
     """
-    pace = {"delay": DELAY, "miniters": 0, "mininterval": 0.1 if sys.stderr.isatty() else 15}  # A log keeps each line.
+    redraws = sys.stderr.isatty() or "ipykernel" in sys.modules  # A log instead keeps each line.
+    pace = {"delay": DELAY, "miniters": 0, "mininterval": 0.1 if redraws else 15}
     bar = tqdm(total=total, smoothing=0, leave=False, disable=not shown, bar_format=_FORMAT, **pace)
     done, finished = Event(), 0
 
