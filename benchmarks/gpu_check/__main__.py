@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from benchmarks.gpu_check.races import Race, races, seconds_per_pass, timed
+from benchmarks.gpu_check.races import Race, quickest_batch, races, timed
 from benchmarks.gpu_check.victims import FULL, SMALL, victim
 
 ROOT = Path(__file__).parents[2]
@@ -21,7 +21,7 @@ HEADER = (
     "|---|---|--:|--:|---|--:|--:|--:|--:|"
 )
 LONG = 1000
-"""The peer's passes from which a race is run only once, and only if there is time. A first run also chooses kernels."""
+"""The passes from which a peer is run only once, and only if there is time. Others' first run chooses kernels."""
 
 
 def gpu_tests_pass() -> bool:
@@ -37,20 +37,20 @@ def measured(work: Callable[[], Tensor | None], runs: int) -> tuple[float, str]:
 
 
 def cells(race: Race, pace: float, deadline: float) -> list[str]:
-    runs = 2 if race.passes < LONG else 1
-    seconds, left = measured(race.ours, runs)
+    seconds, left = measured(race.ours, 2)
     if find_spec(race.package) is None:
         return [f"{seconds:.3g}", f"{race.package}: skipped, not installed", "", "", left, ""]
     if race.passes >= LONG and time.monotonic() + (needed := race.passes * pace) > deadline:
         return [f"{seconds:.3g}", f"{race.package}: skipped, needs about {needed:.0f} s", "", "", left, ""]
-    peer_seconds, peer_left = measured(race.peer, runs)
+    peer_seconds, peer_left = measured(race.peer, 2 if race.passes < LONG else 1)
     return [f"{seconds:.3g}", race.package, f"{peer_seconds:.3g}", f"{peer_seconds / seconds:.1f}", left, peer_left]
 
 
 def rows(device: torch.device, deadline: float) -> Iterator[str]:
     """The longest races come last, so that it is they that a slow card leaves out."""
     victims = [victim(size, device) for size in (SMALL if device.type == "cpu" else FULL)]
-    entries = [(each.name, race, seconds_per_pass(each)) for each in victims for race in races(each)]
+    paces = zip(victims, map(quickest_batch, victims), strict=True)
+    entries = [(each.name, race, pace) for each, (batch, pace) in paces for race in races(each, batch)]
     for name, race, pace in sorted(entries, key=lambda entry: entry[1].passes >= LONG):
         yield f"| {' | '.join([name, race.work, str(race.images), *cells(race, pace, deadline)])} |"
 

@@ -24,13 +24,14 @@ class Size:
     classes: int
     width: int
     images: int
-    """Those that PGD and FWNucl attack; `Auto` takes a quarter."""
+    """Those that PGD and FWNucl attack, if the data has as many."""
+    auto_images: int
     batch: int
     training_steps: int
 
 
-FULL = Size("resnet18", 32, 10, 64, 1000, 128, 200), Size("resnet50", 224, 1000, 64, 64, 32, 120)
-SMALL = Size("resnet18", 12, 10, 4, 8, 16, 20), Size("resnet50", 12, 10, 2, 8, 16, 5)
+FULL = Size("resnet18", 32, 10, 64, 10000, 1000, 128, 200), Size("resnet50", 224, 1000, 64, 512, 32, 32, 120)
+SMALL = Size("resnet18", 12, 10, 4, 8, 2, 16, 20), Size("resnet50", 12, 10, 2, 8, 2, 16, 5)
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Victim:
     model: nn.Module
     images: Tensor
     labels: Tensor
-    batch: int
+    size: Size
     linf: float
     nuclear: float
 
@@ -47,7 +48,7 @@ class Victim:
 def victim(size: Size, device: torch.device) -> Victim:
     if size == FULL[0] and "TRACENORM_DATA" in os.environ:
         parts = (part.to(device) for part in (RESNET18.model(), *RESNET18.images(size.images)))
-        return Victim("Half-width ResNet-18, CIFAR-10", *parts, size.batch, RESNET18.linf, RESNET18.nuclear)
+        return Victim("Half-width ResNet-18, CIFAR-10", *parts, size, RESNET18.linf, RESNET18.nuclear)
     torch.manual_seed(0)
     model = _trained(size, device)
     images = _digits(size, size.images, device)[0]
@@ -55,7 +56,7 @@ def victim(size: Size, device: torch.device) -> Victim:
     labels = tn.ReferenceModel(model).predict(images)
     radii = (_halving_radius(attack, model, images, labels) for attack in (tn.PGD(1, 5), tn.FWNucl(100, 5)))
     name = f"{size.architecture} of width {size.width}, digits at {size.side} pixels"
-    return Victim(name, model, images, labels, size.batch, *radii)
+    return Victim(name, model, images, labels, size, *radii)
 
 
 @cache
