@@ -98,7 +98,9 @@ def _madry_step(victim: Victim) -> Race:
         return cross_entropy(plain.train()(examples), labels)
 
     steps = _stepper(mine, our_loss), _stepper(plain, plain_loss)
-    return Race(f"{BATCHES} Madry steps", len(images), steps[0], "torchattacks", steps[1], BATCHES * (TRAINING_STEPS + 2))
+    return Race(
+        f"{BATCHES} Madry steps", len(images), steps[0], "torchattacks", steps[1], BATCHES * (TRAINING_STEPS + 2)
+    )
 
 
 def _stepper(model: nn.Module, loss: Callable[[], Tensor]) -> Callable[[], None]:

@@ -88,8 +88,10 @@ class FastCopy:
         """Take the model's present weights, much quicker than a new copy. False if they have moved in memory."""
         if any(source.data_ptr() != place.data_ptr() for source, place in self._places):
             return False
-        for part in chain(self._layers, self._stand_ins):
-            part.refresh()
+        for layer in self._layers:
+            layer.refresh()
+        for stand_in in self._stand_ins:
+            stand_in.refresh()
         return True
 
     def _swap_layers(self, head: nn.Module | None) -> list[Frozen]:

@@ -86,7 +86,7 @@ def watch(model: nn.Module, images: Tensor) -> tuple[dict[nn.Module, Norm], nn.M
     uses, reads = Counter(layer for layer, _ in outputs), Counter(map(id, calls.read))
     makers = {id(output): layer for layer, output in outputs if type(layer) is nn.Conv2d and uses[layer] == 1}
     own = {id(each) for each in chain(model.parameters(), model.buffers())}
-    folds = {
+    folds: dict[nn.Module, Norm] = {
         makers[id(norm.inputs)]: norm
         for norm in calls.norms
         if id(norm.inputs) in makers and reads[id(norm.inputs)] == 1
