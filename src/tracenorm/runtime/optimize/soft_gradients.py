@@ -33,12 +33,13 @@ class Widths(NamedTuple):
 
     @staticmethod
     def of(layers: Sequence[Tensor | None]) -> "Widths":
-        values = torch.cat([layer.flatten(1) for layer in layers if layer is not None], 1)
+        values = torch.cat([layer.reshape(len(layer), -1) for layer in layers if layer is not None], 1)
         return Widths(values, tuple(None if layer is None else layer.shape[1:] for layer in layers))
 
     def by_layer(self) -> list[Tensor | None]:
         parts = self.values.split([0 if shape is None else shape.numel() for shape in self.shapes], 1)
-        return [shape and part.unflatten(1, shape) for part, shape in zip(parts, self.shapes, strict=True)]
+        layers = zip(parts, self.shapes, strict=True)
+        return [None if shape is None else part.view(len(part), *shape) for part, shape in layers]
 
 
 class _Activations(TorchFunctionMode):
