@@ -9,6 +9,8 @@ from benchmarks.inputs import HELD_OUT, TUNED_ON, UNSEEN, Victim
 from benchmarks.timing import OURS, race
 
 IMAGES = 300
+FEWER = {"binarised_input": 100}
+"""AutoAttack needs a quarter of an hour for 300 images of this model."""
 
 
 def against_autoattack() -> Iterator[list[object]]:
@@ -28,8 +30,9 @@ def against_autoattack() -> Iterator[list[object]]:
 
 
 def _figures(victim: Victim) -> tuple[int, int, int, int, float, float, float]:
-    survived, seconds = autoattack_cache.outcomes(victim, "linf", IMAGES, batch=IMAGES)
-    model, batch, results = victim.model(), victim.images(IMAGES), []
+    count = FEWER.get(victim.name, IMAGES)
+    survived, seconds = autoattack_cache.outcomes(victim, "linf", count, batch=count)
+    model, batch, results = victim.model(), victim.images(count), []
     ours = race({OURS: lambda: tn.Auto(victim.linf)(model, *batch)}, lambda result: results.append(result) or {})[OURS]
     correct, robust = (flags.numpy(force=True) for flags in (results[0].clean_correct, results[0].robust))
     counts = (int(flags.sum()) for flags in (correct, robust, survived, robust & ~survived))
