@@ -1,3 +1,4 @@
+import gc
 import os
 import runpy
 from pathlib import Path
@@ -9,6 +10,12 @@ from hypothesis import settings
 os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Else every full collection of garbage walks through all of the imported libraries.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Published figures and other tools' results on third-party models. These tests need TRACENORM_DATA."""
 
+import re
 import runpy
 import subprocess
 import sys
@@ -34,6 +35,7 @@ def nuclear_norms(delta):
     return torch.linalg.svdvals(delta.double()).sum(-1)
 
 
+@pytest.mark.slow
 def test_pgd_40_is_as_strong_as_published(reference, digits):
     """Steps of 0.01 from the clean image. To save time, all but the likeliest 1,500 images count as survivors.
 
@@ -48,6 +50,7 @@ def test_pgd_40_is_as_strong_as_published(reference, digits):
         assert 100 - fooled / 100 <= 96.07 + 0.2
 
 
+@pytest.mark.slow
 def test_the_papers_table_2(reference, cifar):
     images, labels = cifar(200)
     attack = tn.FWNucl(eps=1, steps=20, schedule="paper", early_stop=False)
@@ -60,9 +63,9 @@ def test_the_papers_table_2(reference, cifar):
 @pytest.mark.parametrize(
     ("name", "eps", "target"),
     [
-        ("mnist_smallcnn_trades", 3, 5.0),
-        ("mnist_smallcnn_trades", 5, 0.0),
-        ("cifar10_resnet4b_robust", 1, 14.5),
+        ("mnist_smallcnn_trades", 3, 2.0),
+        pytest.param("mnist_smallcnn_trades", 5, 0.0, marks=pytest.mark.slow),
+        pytest.param("cifar10_resnet4b_robust", 1, 14.5, marks=pytest.mark.slow),
         pytest.param("mnist_smallcnn_trades", 1, 94.0, marks=pytest.mark.slow),
         pytest.param("cifar10_resnet18_half_robust", 1, 29.5, marks=pytest.mark.slow),
     ],
@@ -116,6 +119,7 @@ def test_auto_sees_through_false_defences(reference, cifar, before, after, flags
     assert result.flags == flags
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, since ru_maxrss counts the parent too")
 def test_jsma_on_a_photo_sized_image_stays_under_2_gb():
     code = """if True:
         import torch, tracenorm
@@ -124,10 +128,10 @@ def test_jsma_on_a_photo_sized_image_stays_under_2_gb():
         image = torch.rand(1, 3, 224, 224)
         result = tracenorm.JSMA(variant="maximal", gamma=1e-4)(model, image, model(image).argmax(1))
         assert result.passes > 10
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+        print(open("/proc/self/status").read())
     """
-    printed = subprocess.run([sys.executable, "-c", f"import resource\n{code}"], capture_output=True, check=True)
-    assert int(printed.stdout) * (1 if sys.platform == "darwin" else 1024) < 2**31
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True, text=True)
+    assert int(re.findall(r"VmHWM:\s*(\d+)", printed.stdout)[0]) * 1024 < 2**31
 
 
 @pytest.fixture(scope="module")

@@ -56,6 +56,7 @@ def weights(folder, name="last"):
 
 def test_a_training_sweep_feeds_an_attack_sweep_that_merges_what_succeeded(checkpoints, tmp_path, capsys):
     arguments = [f"checkpoint={checkpoints},{tmp_path / 'absent.ckpt'}", "attack=pgd,fwnucl", "attack.steps=2"]
+    arguments.append("samples=6")
     with pytest.raises(SystemExit) as stop:
         attack.main(["-m", *arguments, f"hydra.sweep.dir={tmp_path}"])
     assert stop.value.code == 1

@@ -15,7 +15,7 @@ def accuracy(model, images):
     ("name", "file", "published"),
     [
         ("mnist_smallcnn_trades", "mnist-smallcnn-trades.pt", 99.48),
-        ("cifar10_resnet20_standard", "cifar10-resnet20-standard.th", 91.73),
+        pytest.param("cifar10_resnet20_standard", "cifar10-resnet20-standard.th", 91.73, marks=pytest.mark.slow),
         ("cifar10_resnet4b_robust", "cifar10-resnet4b-robust.pth", 77.20),
     ],
 )
