@@ -1,6 +1,5 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
-INSTALL := $(BIN)/pip install --quiet --no-compile
 export PATH := $(BIN):$(PATH)
 
 DEMO ?= outputs/demo
@@ -13,18 +12,18 @@ install: .venv/.installed
 
 .venv/.installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(INSTALL) --editable '.[timm]'
+	$(BIN)/pip install --quiet --editable '.[timm]'
 	touch $@
 
 # The peers after --no-deps pin old packages that their attacks do not use.
 .venv/.test: .venv/.installed
-	$(INSTALL) --editable '.[test]'
-	$(INSTALL) --no-deps torchattacks
+	$(BIN)/pip install --quiet --editable '.[test]'
+	$(BIN)/pip install --quiet --no-deps torchattacks
 	touch $@
 
 .venv/.bench: .venv/.installed
-	$(INSTALL) --editable '.[bench]'
-	$(INSTALL) --no-deps torchattacks adv-lib pyautoattack chop-pytorch
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(BIN)/pip install --quiet --no-deps torchattacks adv-lib pyautoattack chop-pytorch
 	touch $@
 
 # In both sweeps the longest job comes first.
