@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 import tracenorm as tn
-from benchmarks.inputs import CACHE, DEVICE, RESNET4B, RESNET18, RESNET20, SMALLCNN, ZOO_WITH_GRADIENTS, Victim
+from benchmarks.inputs import CACHE, DEVICE, RESNET4B, RESNET20, SMALLCNN, ZOO_WITH_GRADIENTS, Victim
 from benchmarks.peers import MINIMAL_PEERS
 from benchmarks.timing import clock
 from tracenorm.geometry import as_ball
 
 SMALL = (*ZOO_WITH_GRADIENTS, SMALLCNN, RESNET4B)
-IMAGES = dict.fromkeys(SMALL, 48) | {RESNET20: 12, RESNET18: 12}
+IMAGES = dict.fromkeys(SMALL, 48) | {RESNET20: 12}
 
 
 def against_peers() -> Iterator[list[object]]:
