@@ -34,12 +34,12 @@ class _Stage(NamedTuple):
 APPROACH = _Stage(14, (2, 0.3), (0.4, 0.05), clearance=3)
 RANK_TARGETS = _Stage(6, (2, 0.5), (0, 0))
 DESCEND = _Stage(36, (2, 0.15), (0.15, 0.01), widening=1.5)
-THIN_OUT = _Stage(64, (3, 0.3), (0.25, 0.015), widening=4)
+THIN_OUT = _Stage(72, (3, 0.2), (0.25, 0.015), widening=4)
 """In place of `DESCEND` for L1 and L0, whose perturbations must start dense."""
 REFINE = _Stage(30, (0.8, 0.03), (0.04, 0.002), clearance=1)
 
 TARGETS = 9
-DESCENTS = ((0, 1.0), (1, 1.0), (0, 0.15), (2, 0.5))
+DESCENTS = ((0, 0.5), (1, 0.2), (0, 0.04), (2, 0.1))
 """For each run of a descent: the rank of its target class, and its softness."""
 LARGEST_GUESS = 0.15
 """The root-mean-square change of a pixel. On a flat model, the linear estimate lies far beyond it."""
