@@ -46,7 +46,9 @@ def test_cifar100_trains_and_is_attacked(tmp_path, monkeypatch):
     train.main([*options.split(), "trainer.accelerator=cpu", f"hydra.run.dir={tmp_path}/model"])
     model, data = prepare(None, None, tmp_path / "model/checkpoints/best.ckpt")
     assert model.classes == 100 and data.test.labels.tolist() == list(range(100))
-    attack.main([f"checkpoint={tmp_path}/model", "attack=fgsm", "allow_chance=true", f"hydra.run.dir={tmp_path}/attacked"])
+    attack.main(
+        [f"checkpoint={tmp_path}/model", "attack=fgsm", "allow_chance=true", f"hydra.run.dir={tmp_path}/attacked"]
+    )
     assert (tmp_path / "attacked/results.csv").exists()
 
 

@@ -1,7 +1,6 @@
 """The nuclear norm and its projection from batched products alone, since a decomposition makes a GPU's host wait.
 
-In float32 they serve the steps of a search, and are right to 1e-4 of a matrix's size. In float64 the norm serves the
-verdict, and misses only singular values below 1e-9 of that size.
+They serve the steps of a search, and are right to 1e-4 of a matrix's size. Float64 takes the exact way of `spectral`.
 """
 
 import torch
@@ -22,15 +21,11 @@ def cubics(low: float, error: float, high: float = 1) -> list[tuple[float, float
     return [(a, b), *cubics(a * low + b * low**3, error, high)]
 
 
-_NEWTON = 1.5, -0.5
-_STEPS = {
-    torch.float32: [*cubics(1e-4, 1e-3, HEADROOM), _NEWTON],
-    torch.float64: [*cubics(1e-9, 1e-3, HEADROOM), _NEWTON, _NEWTON, _NEWTON],
-}
+_STEPS = [*cubics(1e-4, 1e-3, HEADROOM), (1.5, -0.5)]
 
 
 def by_products(matrices: Tensor) -> bool:
-    return not matrices.is_cpu and matrices.dtype in _STEPS
+    return not matrices.is_cpu and matrices.dtype == torch.float32
 
 
 def nuclear_norms(matrices: Tensor) -> Tensor:
@@ -68,6 +63,6 @@ def _polar(matrices: Tensor) -> Tensor:
         return _polar(matrices.mT).mT
     factor = matrices.flatten(0, -3)
     factor = ratio(factor, torch.linalg.vector_norm(factor, dim=(1, 2), keepdim=True))
-    for a, b in _STEPS[factor.dtype]:
+    for a, b in _STEPS:
         factor = torch.baddbmm(factor, factor @ factor.mT, factor, beta=a, alpha=b)
     return factor.view(matrices.shape)

@@ -55,7 +55,7 @@ class BlockBall(Ball):
     def project(self, delta: Tensor, eps: float) -> Tensor:
         if not self.has_projection:
             return super().project(delta, eps)
-        if self.p == 1 and by_products(delta) and delta.dtype == torch.float32:
+        if self.p == 1 and by_products(delta):
             return self.merge(project_nuclear(self.split(delta), eps, self.weights_like(delta), self.r == 1), delta)
 
         def keep(values: Tensor) -> Tensor:

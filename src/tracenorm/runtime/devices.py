@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 CPU_BLOCK_VALUES = 2**22
-BUSY_VALUES = 2**23
 STATE_BYTES = 4 * 64
 """What a search holds for each pixel value: iterates, gradients and candidates, for several restarts at once."""
 PASS_BYTES = 4 * 64
@@ -70,15 +69,12 @@ def launch_bound(count: int, chunk: int) -> bool:
     return count <= chunk // 4
 
 
-def host_looks(step: int, images: Tensor) -> bool:
-    """Whether the host reads, at this step of a run, which of these images are finished.
+def host_looks(step: int, device: torch.device) -> bool:
+    """Whether the host reads, at this step of a run, which images are finished.
 
-    That is free on a CPU. An accelerator idles meanwhile, so it is asked early, when most images fall, then rarely,
-    unless the batch is so large that a step takes far longer than the wait.
+    That is free on a CPU. An accelerator idles meanwhile, so it is asked early, when most images fall, then rarely.
     """
-    if images.is_cpu or (images.numel() >= BUSY_VALUES and step > 0):
-        return True
-    return step in (2, 8) or (step > 0 and step % 32 == 0)
+    return device.type == "cpu" or step in (2, 8) or (step > 0 and step % 32 == 0)
 
 
 def _power_of_two(number: int) -> int:

@@ -1,6 +1,7 @@
 """The driver of `Auto`'s stages. It knows how close each image is, and turns a stage into runs of the loop."""
 
 from dataclasses import dataclass, replace
+from itertools import cycle, islice
 from math import ceil, sqrt
 
 import torch
@@ -26,7 +27,6 @@ SOFT_GAIN = 1.25
 """A loss is also non-concave if a soft run on it gains this many times what the true gradient did."""
 LEAST_GAIN = 0.05
 """As a share of the logits' spread. A search that is stuck on a plateau has gained nothing, however close it is."""
-NOISE = 0.2
 SOFTNESS_BY_TRY = (1, 2, 0.5, 5)
 CONCAVE_SOFTNESS = 0.25
 """Outside Linf the widths are generous, which on a concave loss would only blur the gradient."""
@@ -100,12 +100,12 @@ class Cascade:
             batch = batch.towards(classes, within)
         if stage.tries == 1:
             return batch
-        factors = batch.radii().new_tensor(SOFTNESS_BY_TRY[: stage.tries])
+        factors = batch.radii().new_tensor(list(islice(cycle(SOFTNESS_BY_TRY), stage.tries)))
         return batch.repeated(stage.tries).softer(factors.repeat_interleave(len(batch.rows)))
 
     def _rule(self, stage: Stage, region: Region) -> Rule:
         rule = AnnealedStep(*stage.sizes, stage.momentum, widens=stage.family != "true")
-        return InputNoise(rule, min(NOISE, region.eps)) if stage.family == "noise" else rule
+        return InputNoise(rule, min(stage.noise, region.eps)) if stage.noise else rule
 
     def _start(self, stage: Stage, batch: Batch) -> Tensor:
         region = batch.region

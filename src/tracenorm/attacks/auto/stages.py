@@ -1,9 +1,10 @@
 """`Auto`'s plan, as tables: who enters each stage, with which family of search, and for how long."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, inf
 from typing import Literal, NamedTuple
 
+from tracenorm.attacks.loop.annealed_step import is_sparse
 from tracenorm.attacks.loop.search import Search
 
 NOBODY = -inf
@@ -26,6 +27,8 @@ class Stage:
     """The first and the last step, in radii."""
     momentum: float | None = None
     """By default, what suits the ball."""
+    noise: float = 0
+    """The deviation of the input noise under which the first gradients are taken, if the radius is no smaller."""
 
 
 class Plan(NamedTuple):
@@ -55,14 +58,24 @@ LINF = Plan(
     ),
     rounds=(
         Stage("restart", "soft", 25, reach=(0.04, 0.15), targets=2, tries=3, start="vertex", sizes=(1.5, 0.03)),
-        Stage("add noise", "noise", 25, reach=(NOBODY, 0.2), targets=1, tries=2, start="vertex", sizes=(1.5, 0.03)),
+        Stage(
+            "add noise",
+            "noise",
+            25,
+            reach=(NOBODY, 0.2),
+            targets=1,
+            tries=2,
+            start="vertex",
+            sizes=(1.5, 0.03),
+            noise=0.2,
+        ),
         Stage("refine", "true", 60, reach=(0.02, 0.06), targets=1, start="best", sizes=(0.2, 0.002)),
         # Small windows around the best point can jump the kinks that a gradient stops at.
         Stage("flip", "random", 1200, reach=(0.003, 0.01), start="best"),
     ),
     audits=(
         Stage("audit", "soft", 30, reach=(0.2, 0.5), targets=2, tries=4, start="vertex", sizes=(1.5, 0.02)),
-        Stage("audit", "noise", 30, reach=(0.2, 0.5), targets=2, tries=2, start="vertex", sizes=(1.5, 0.02)),
+        Stage("audit", "noise", 30, reach=(0.2, 0.5), targets=2, tries=2, start="vertex", sizes=(1.5, 0.02), noise=0.2),
         Stage("audit", "true", 30, reach=(0.2, 0.5), targets=2, tries=2, start="vertex", sizes=(2, 0.02)),
         RANDOM_SEARCH,
     ),
@@ -70,7 +83,7 @@ LINF = Plan(
 
 # In Linf one step can cross the ball. In any other, a run must find the few pixels or directions to spend the radius
 # on. So it is longer and keeps larger steps, and a loss that has looked concave so far may yet hide a peak.
-OTHER_BALLS = Plan(
+SPARSE_BALLS = Plan(
     first=Stage("first steps", "true", 8, start="clean", sizes=(2, 0.4)),
     once=(
         Stage("soften", "soft", 20),
@@ -80,20 +93,34 @@ OTHER_BALLS = Plan(
     ),
     rounds=(
         Stage("restart", "soft", 50, reach=(0.06, 0.3), targets=2, tries=2, start="vertex"),
-        Stage("add noise", "noise", 50, reach=(NOBODY, 0.4), targets=1, tries=2, start="vertex"),
+        Stage("add noise", "noise", 50, reach=(NOBODY, 0.4), targets=1, tries=2, start="vertex", noise=0.2),
         Stage("refine", "true", 50, reach=(0.1, 0.1), targets=1, start="best", sizes=(0.7, 0.02)),
     ),
     audits=(
         Stage("audit", "soft", 60, reach=(0.2, 1), targets=2, tries=3, start="vertex"),
-        Stage("audit", "noise", 60, reach=(0.2, 1), targets=2, tries=2, start="vertex"),
+        Stage("audit", "noise", 60, reach=(0.2, 1), targets=2, tries=2, start="vertex", noise=0.2),
         Stage("audit", "true", 60, reach=(0.2, 1), targets=2, tries=2, start="vertex", sizes=(2, 0.05)),
         RANDOM_SEARCH,
     ),
 )
 
 
+# In L2 and the spectral balls, the highest peak may be a spike on a few pixels, which soft gradients blur and no
+# margin foretells. Only many true runs under strong noise find it.
+_SCATTER = Stage("scatter", "true", 25, (0.1, 5), tries=3, start="vertex", sizes=(3, 0.2), momentum=0.7, noise=0.3)
+OTHER_BALLS = SPARSE_BALLS._replace(
+    once=(*SPARSE_BALLS.once[:-1], _SCATTER, SPARSE_BALLS.once[-1]),
+    rounds=(
+        replace(_SCATTER, steps=40, reach=(0.1, 0.8), targets=2, tries=4),
+        replace(_SCATTER, steps=80, reach=(0.04, 0.3), targets=2, tries=6),
+        *SPARSE_BALLS.rounds,
+    ),
+)
+
+
 def plan_for(search: Search) -> Plan:
-    return LINF if search.region.ball.name == "linf" else OTHER_BALLS
+    ball = search.region.ball
+    return LINF if ball.name == "linf" else SPARSE_BALLS if is_sparse(ball) else OTHER_BALLS
 
 
 def later_stages(search: Search, effort: float) -> tuple[Stage, ...]:

@@ -17,7 +17,7 @@ def run(batch: Batch, rule: Rule, steps: int, start: Tensor, alone: bool = False
     current = _Run(batch, rule, steps)
     for step in range(steps):
         reading = current.batch.read(rule.images, rule.needs_gradient, step / steps)
-        looks = rule.stops_at_once or host_looks(step, rule.images)
+        looks = rule.stops_at_once or host_looks(step, batch.search.device)
         current.report(reading, judge=looks, keep=not current.keeps_last)
         current.early_stopping.note(reading, step)
         if looks:
