@@ -3,7 +3,7 @@
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, replace
 from math import ceil
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from tracenorm.attacks.loop.annealed_step import is_sparse
 from tracenorm.attacks.loop.batch import Batch
 from tracenorm.attacks.loop.best import BestSoFar
 from tracenorm.attacks.loop.boundary import boundary_normals, settle_on_boundary
+from tracenorm.attacks.loop.input_noise import NOISY_SHARE, InputNoise
 from tracenorm.attacks.loop.minimal import MinimalAttack
 from tracenorm.attacks.loop.radius_step import RadiusStep
 from tracenorm.attacks.loop.run import run
@@ -29,6 +30,8 @@ class _Stage(NamedTuple):
     widening: float = 1
     """The first radius, over the smallest distance so far."""
     clearance: float = 0
+    momentum: float | None = None
+    noise: float = 0
 
 
 APPROACH = _Stage(14, (2, 0.3), (0.4, 0.05), clearance=3)
@@ -36,11 +39,15 @@ RANK_TARGETS = _Stage(6, (2, 0.5), (0, 0))
 DESCEND = _Stage(36, (2, 0.15), (0.15, 0.01), widening=1.5)
 THIN_OUT = _Stage(72, (3, 0.2), (0.25, 0.015), widening=4)
 """In place of `DESCEND` for L1 and L0, whose perturbations must start dense."""
+SCATTER = _Stage(28, (3, 0.2), (0.2, 0.03), widening=0.95, momentum=0.7, noise=0.3)
+"""As `Auto`'s stage of that name, in L2 and the spectral balls."""
 REFINE = _Stage(30, (0.8, 0.03), (0.04, 0.002), clearance=1)
 
 TARGETS = 9
 DESCENTS = ((0, 0.5), (1, 0.2), (0, 0.04), (2, 0.1))
 """For each run of a descent: the rank of its target class, and its softness."""
+SCATTERS = (3, 3)
+"""The runs in each round."""
 LARGEST_GUESS = 0.15
 """The root-mean-square change of a pixel. On a flat model, the linear estimate lies far beyond it."""
 MOST_APPROACHES, FURTHER = 5, 8
@@ -65,6 +72,7 @@ class MinNorm(MinimalAttack):
         descent.approach()
         certain = deepcopy(descent.smallest)
         descent.descend()
+        descent.scatter()
         descent.refine(certain)
 
 
@@ -108,6 +116,17 @@ class _Descent:
             runs = runs.take(margins[:, ranks].T.flatten().isfinite().nonzero()[:, 0])
         self._run(THIN_OUT if is_sparse(batch.region.ball) else DESCEND, runs)
 
+    def scatter(self) -> None:
+        """True runs from random vertices under strong noise, on the images around which the model is not linear."""
+        ball = self.batch.region.ball
+        if ball.name == "linf" or is_sparse(ball):
+            return
+        batch = self.batch.take((self._misestimate() > LINEAR).nonzero()[:, 0])
+        for number, tries in enumerate(SCATTERS if len(batch.rows) else ()):
+            runs = replace(batch, noise=batch.noise.fork(("scatter", number))).repeated(tries)
+            radii = -self.smallest.margin[runs.rows] * SCATTER.widening
+            self._run(SCATTER, runs, radii, runs.region.clean + per_image(radii) * runs.random_vertex())
+
     def refine(self, certain: BestSoFar) -> None:
         """On the model itself. A fast copy only approximates its boundary, so a descent's examples are not certain."""
         batch = replace(self.batch, runner=self.batch.search.exact_runner, criterion=losses.margin)
@@ -115,11 +134,14 @@ class _Descent:
         self._run(REFINE, batch, radii, start)
         settle_on_boundary(batch, self.smallest.images[batch.rows])
 
+    def _misestimate(self) -> Tensor:
+        """The factor between each image's distance so far and its linear estimate."""
+        return (self.distances / self.estimates[:, 0]).log().abs().exp()
+
     def _ranked_targets(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The classes, closest first, and their margins; minus infinity for those that were not worth a run."""
-        nearest = self.estimates[:, :1]
-        is_linear = (self.distances[:, None] / nearest).log().abs().exp() < LINEAR
-        chosen = ~is_linear | (self.estimates <= OUT_OF_REACH * nearest)
+        is_linear = self._misestimate()[:, None] < LINEAR
+        chosen = ~is_linear | (self.estimates <= OUT_OF_REACH * self.estimates[:, :1])
         self.smallest.class_margins = torch.full_like(batch.search.clean_logits, -torch.inf)
         self._run(RANK_TARGETS, batch.towards(self.classes, chosen))
         margins = self.smallest.class_margins[batch.rows].gather(1, self.classes)
@@ -129,9 +151,11 @@ class _Descent:
 
     def _run(self, stage: _Stage, batch: Batch, radii: Tensor | None = None, start: Tensor | None = None) -> None:
         radii = -self.smallest.margin[batch.rows] * stage.widening if radii is None else radii
-        rule = RadiusStep(
-            *stage.sizes, smallest=self.smallest, radii=radii, rates=stage.rates, clearance=stage.clearance
+        settings: dict[str, Any] = {name: getattr(stage, name) for name in ("momentum", "rates", "clearance")}
+        step = RadiusStep(
+            *stage.sizes, smallest=self.smallest, radii=radii, waits=NOISY_SHARE * (stage.noise > 0), **settings
         )
+        rule = InputNoise(step, radii.clamp(max=stage.noise)) if stage.noise else step
         effort = max(1, self.effort) if stage is APPROACH else self.effort
         run(batch, rule, max(2, ceil(stage.steps * effort)), batch.region.clean if start is None else start)
 

@@ -9,6 +9,8 @@ from tracenorm.attacks.loop.batch import Batch
 from tracenorm.attacks.loop.gradients import Reading
 from tracenorm.geometry.ball import per_image
 
+NOISY_SHARE = 0.7
+
 
 @dataclass
 class InputNoise(Rule):
@@ -35,7 +37,7 @@ class InputNoise(Rule):
         self.rule.take(kept)
 
     def _add_noise(self, batch: Batch, progress: float) -> None:
-        self.images, share = self.rule.images, 1 - progress / 0.7
+        self.images, share = self.rule.images, 1 - progress / NOISY_SHARE
         self.reports = share <= 0 and self.rule.reports
         if share > 0:
             noise = batch.noise.normal(*self.images.shape[1:])

@@ -24,12 +24,20 @@ class RadiusStep(AnnealedStep):
     rates: tuple[float, float]
     clearance: float
     """A success counts if its margin is this many times the error that the pass may have."""
+    waits: float = 0
+    """The share of the run over which the radius stays, since the readings are of noisy copies."""
     reports = False
+
+    def step(self, batch: Batch, reading: Reading, step: int, steps: int) -> None:
+        self.waiting = step / steps < self.waits
+        super().step(batch, reading, step, steps)
 
     def first_radii(self, batch: Batch) -> Tensor:
         return self.radii
 
     def next_radii(self, batch: Batch, reading: Reading, progress: float) -> Tensor:
+        if self.waiting:
+            return self.radii
         search, is_norm = batch.search, batch.region.ball.is_norm
         error = (batch.runner or search.source.runner).error + search.model.traits.rounding_error(reading.logits)
         fooled = reading.sure_margin > self.clearance * error
