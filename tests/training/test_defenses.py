@@ -209,3 +209,13 @@ def test_speed_up_gives_way_to_what_a_model_cannot_take():
     with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16-mixed"):
         picky(torch.rand(2, 3, 6, 6)).sum().backward()
     assert picky.weight.is_contiguous()
+
+
+def test_a_narrow_strided_shortcut_keeps_its_layout_and_gets_its_true_gradient():
+    model, images = nn.Sequential(nn.Conv2d(3, 6, 3), nn.Conv2d(6, 12, 1, stride=2)), torch.rand(98, 3, 34, 34)
+    exact = deepcopy(model).double()
+    speed_up(model, (3, 34, 34), torch.device("cpu"))
+    assert model[0].weight.is_contiguous()
+    for network, inputs in ((model, images), (exact, images.double())):
+        network(inputs).square().mean().backward()
+    torch.testing.assert_close(model[1].weight.grad, exact[1].weight.grad.float(), atol=1e-5, rtol=1e-3)
