@@ -127,7 +127,8 @@ def later_stages(search: Search, effort: float) -> tuple[Stage, ...]:
     """What follows the first steps."""
     plan, rounds = plan_for(search), ceil(effort)
     if search.model.traits.random:  # Noise would decide which proposals a random search keeps.
-        return plan.once + (AVERAGE,) * rounds if search.source.exists else ()
+        noiseless = tuple(stage for stage in plan.once if not stage.noise)  # Its gradients are noisy already.
+        return noiseless + (AVERAGE,) * rounds if search.source.exists else ()
     if not search.source.exists:
         return (RANDOM_SEARCH,) * rounds
     needs_random_search = search.judged and not search.gradients_are_sound
