@@ -28,7 +28,8 @@ install: .venv/.installed
 
 # In both sweeps the longest job comes first.
 demo: install
-	$(BIN)/tracenorm-train -m hydra/launcher=joblib defense=madry,menet,standard hydra.sweep.dir=$(DEMO)/models
+	$(BIN)/tracenorm-train -m hydra/launcher=joblib defense=madry,menet,standard trainer.max_epochs=4 \
+		hydra.sweep.dir=$(DEMO)/models
 	$(BIN)/tracenorm-attack -m hydra/launcher=joblib samples=100 hydra.sweep.dir=$(DEMO)/attacks \
 		'threats={linf:0.3,nuclear:3}' attack=fwnucl attack.eps=3 \
 		checkpoint=$(DEMO)/models/1,$(DEMO)/models/0,$(DEMO)/models/2
