@@ -6,7 +6,7 @@ DEMO ?= outputs/demo
 SIZE ?= small
 FORM ?= quick
 
-.PHONY: install demo test lint bench gpu-check paper slurm
+.PHONY: install demo test lint docs bench gpu-check paper slurm
 
 install: .venv/.installed
 
@@ -26,6 +26,10 @@ install: .venv/.installed
 	$(BIN)/pip install --quiet --no-deps torchattacks adv-lib pyautoattack chop-pytorch
 	touch $@
 
+.venv/.docs: .venv/.installed
+	$(BIN)/pip install --quiet --editable '.[docs]'
+	touch $@
+
 # In both sweeps the longest job comes first.
 demo: install
 	$(BIN)/tracenorm-train -m hydra/launcher=joblib defense=madry,menet,standard trainer.max_epochs=4 \
@@ -41,6 +45,10 @@ lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/.docs
+	$(BIN)/python scripts/reference.py
+	$(BIN)/mkdocs build
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(FORM) $(ROWS)

@@ -1,4 +1,4 @@
-"""Time tracenorm beside its peers. The full form also writes the table in docs/benchmarks.md."""
+"""Time tracenorm beside its peers. On the reference models, the full form also writes the manual's table."""
 
 import argparse
 import json
@@ -7,7 +7,8 @@ import warnings
 from dataclasses import asdict
 
 from benchmarks import attacks, commands, menet, minimal, sets, table, training, zoo
-from benchmarks.inputs import CACHE, DEVICE
+from benchmarks.data import CACHE, REFERENCE
+from benchmarks.inputs import DEVICE
 from benchmarks.timing import Line, Run
 
 TABLES = {"zoo": zoo.against_autoattack, "minimal": minimal.against_peers, "curves": minimal.against_auto}
@@ -24,7 +25,7 @@ def main() -> None:
 
     rows = dict(row for part in (attacks, sets, menet, training, commands) for row in getattr(part, arguments.form)())
     CACHE.mkdir(exist_ok=True)
-    store = CACHE / f"lines-{DEVICE.type}.json"
+    store = CACHE / f"lines-{DEVICE.type}{'' if REFERENCE else '-stand-ins'}.json"
     stored = json.loads(store.read_text()) if store.exists() else {}
     print(table.HEADER)
     for name, measure in rows.items():
@@ -40,7 +41,7 @@ def main() -> None:
     lines = [Line(**s | {"runs": {side: Run(**run) for side, run in s["runs"].items()}}) for s in map(stored.get, rows)]
     summary = "\n".join(f"- {sentence}" for sentence in table.summary(lines))
     print(f"\n{summary}")
-    if arguments.form == "full":
+    if arguments.form == "full" and REFERENCE:
         table.write_manual("\n".join([summary, "", table.HEADER, *map(table.as_markdown, lines)]))
 
 

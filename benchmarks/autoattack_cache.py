@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks import inputs
+from benchmarks.data import CACHE
 
 
 def survivors(model: nn.Module, images: Tensor, labels: Tensor, norm: str, eps: float, batch: int = 100) -> Tensor:
@@ -21,7 +22,7 @@ def survivors(model: nn.Module, images: Tensor, labels: Tensor, norm: str, eps: 
 def outcomes(victim: inputs.Victim, norm: str, count: int, batch: int = 100) -> tuple[np.ndarray, float]:
     """Which images survive the standard version, and the seconds that it took on this machine."""
     eps, source = getattr(victim, norm), victim.source.replace(":", "-")
-    path = inputs.CACHE / f"autoattack-{source}-{norm}-{eps:.5f}-{count}-{inputs.DEVICE.type}.npz"
+    path = CACHE / f"autoattack-{source}-{norm}-{eps:.5f}-{count}-{inputs.DEVICE.type}.npz"
     if not path.exists():
         model, (images, labels) = victim.model(), victim.images(count)
         began = time.perf_counter()

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import tracenorm as tn
-from benchmarks import inputs
+from benchmarks import data
 from benchmarks.inputs import RESNET4B, RESNET18, Victim
 from benchmarks.timing import OURS, Line, Row, Run, seconds_of
 from tracenorm.results import read_results
@@ -41,9 +41,9 @@ def _run(*command: object) -> tuple[Run, str]:
 
 
 def _pgd(victim: Victim, count: int) -> tuple[object, ...]:
-    model = ("model=custom", "model.factory=benchmarks.inputs.reference", f"+model.args.name={victim.source}")
-    data = ("data=cifar10", f"data.path={inputs.unpacked() / 'cifar10.npz'}", f"samples={count}", "subset=first")
-    return BIN / "tracenorm-attack", *model, *data, "attack=pgd", f"attack.eps={victim.linf}"
+    model = ("model=custom", "model.factory=benchmarks.inputs.build", f"+model.args.source={victim.source}")
+    images = (*data.settings(victim.data), f"samples={count}", "subset=first")
+    return BIN / "tracenorm-attack", *model, *images, "attack=pgd", f"attack.eps={victim.linf}"
 
 
 def _attack_command(victim: Victim, count: int, folder: str) -> Run:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 import tracenorm as tn
-from benchmarks.inputs import CACHE, DEVICE, RESNET4B, RESNET20, SMALLCNN, ZOO_WITH_GRADIENTS, Victim
+from benchmarks.data import CACHE
+from benchmarks.inputs import DEVICE, RESNET4B, RESNET20, SMALLCNN, ZOO_WITH_GRADIENTS, Victim
 from benchmarks.peers import MINIMAL_PEERS
 from benchmarks.timing import clock
 from tracenorm.geometry import as_ball

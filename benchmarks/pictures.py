@@ -1,4 +1,4 @@
-"""The manual's pictures of perturbations, on one of the reference photos."""
+"""The manual's pictures of perturbations, on one photo and one digit."""
 
 import argparse
 from collections.abc import Iterator, Sequence
@@ -11,9 +11,10 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 import tracenorm as tn
-from benchmarks.inputs import IMAGENET, Victim
+from benchmarks.inputs import IMAGENET, SMALLCNN, Victim
 
-PHOTO = 0
+IMAGES = Path(__file__).parents[1] / "docs/images"
+PHOTO, DIGIT = 0, 4
 Panel = tuple[str, Tensor]
 
 
@@ -71,10 +72,36 @@ def draw(panels: Sequence[Panel], path: Path) -> None:
     figure.savefig(path, dpi=130, pil_kwargs={"quality": 85})
 
 
+def draw_norms(path: Path) -> None:
+    """The smallest fooling change of one digit in three norms."""
+    image, label = (part[DIGIT:] for part in SMALLCNN.images(DIGIT + 1))
+    figure = Figure((7, 5.4), layout="constrained")
+    rows = figure.subplots(3, 4, width_ratios=(1, 1, 1, 1.3))
+    for (clean, attacked, change, spectrum), norm in zip(rows, ("Linf", "L2", "nuclear"), strict=True):
+        result = tn.MinNorm(norm=norm.lower())(SMALLCNN.model(), image, label)
+        before, after = image[0, 0].cpu(), result.images[0, 0].cpu()
+        clean.imshow(before, "gray", vmin=0, vmax=1)
+        attacked.imshow(after, "gray", vmin=0, vmax=1)
+        change.imshow(after - before, "RdBu_r", vmin=-1, vmax=1)
+        spectrum.bar(range(1, 29), torch.linalg.svdvals(after - before))
+        titles = (
+            f"clean: {int(label)}",
+            f"attacked: {int(SMALLCNN.model()(result.images).argmax())}",
+            f"change of {norm} {float(result.distance):.2f}",
+            "its singular values",
+        )
+        for axes, title in zip((clean, attacked, change, spectrum), titles, strict=True):
+            axes.set_title(title, fontsize=9)
+        for axes in (clean, attacked, change):
+            axes.set(xticks=[], yticks=[])
+    figure.savefig(path, dpi=110)
+
+
 if __name__ == "__main__":
     pictures = {"sets": sets, "transfer": transfer}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.pictures", description=__doc__)
-    parser.add_argument("picture", choices=pictures)
-    chosen = parser.parse_args().picture
-    clean = ("clean", IMAGENET.images(PHOTO + 1)[0][PHOTO])
-    draw([clean, *pictures[chosen]()], Path(__file__).parents[1] / f"docs/images/{chosen}.jpg")
+    parser.add_argument("picture", choices=[*pictures, "nuclear"])
+    if (chosen := parser.parse_args().picture) == "nuclear":
+        draw_norms(IMAGES / "nuclear.png")
+    else:
+        draw([("clean", IMAGENET.images(PHOTO + 1)[0][PHOTO]), *pictures[chosen]()], IMAGES / f"{chosen}.jpg")

@@ -14,9 +14,11 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, kl_div
 from torch.utils.data import DataLoader
 from torchvision import transforms
+from torchvision.datasets.folder import default_loader
 
 import tracenorm as tn
 from benchmarks import inputs
+from benchmarks.data import photo_labels, photos, unpacked
 from benchmarks.inputs import DEVICE, RESNET18, SMALLCNN
 from benchmarks.menet import PlainLayer
 from benchmarks.peers import PEERS
@@ -149,7 +151,7 @@ def _drain(batches: Iterator) -> None:
 
 def augmentation_row() -> Row:
     def run() -> Line:
-        config = {"name": "cifar10", "path": inputs.unpacked() / "cifar10.npz", "augment": {"shift": 4, "flip": True}}
+        config = {"name": "cifar10", "path": unpacked() / "cifar10.npz", "augment": {"shift": 4, "flip": True}}
         data = prepare({"name": "lenet"}, config | {"val_fraction": 0.8}, training=True)[1]
         arrays = np.load(config["path"])["x_train"][:10_000]
         steps = transforms.Compose(
@@ -164,14 +166,11 @@ def augmentation_row() -> Row:
 
 def folder_row() -> Row:
     def run() -> Line:
-        folder = inputs.shared() / "photos"
-        photos = prepare({"source": "timm", "name": "resnet18.a1_in1k"}, {"name": "folder", "path": folder})[1].test
+        folder = prepare({"source": "timm", "name": "resnet18.a1_in1k"}, {"name": "folder", "path": photos()})[1].test
         resize = transforms.Resize(235, transforms.InterpolationMode.BICUBIC)
-        steps = transforms.Compose([Image.open, resize, transforms.CenterCrop(224), transforms.ToTensor()])
-        plain = DataLoader(
-            sorted(folder.glob("*.png")), 25, collate_fn=lambda paths: torch.stack(list(map(steps, paths)))
-        )
-        sides = {OURS: lambda: _drain(map(photos.read, photos.chunks(size=25))), "torchvision": partial(_drain, plain)}
+        steps = transforms.Compose([default_loader, resize, transforms.CenterCrop(224), transforms.ToTensor()])
+        plain = DataLoader(list(photo_labels()), 25, collate_fn=lambda paths: torch.stack(list(map(steps, paths))))
+        sides = {OURS: lambda: _drain(map(folder.read, folder.chunks(size=25))), "torchvision": partial(_drain, plain)}
         return Line("Loading a folder", "Photos, 100", race(sides, lambda _: {}))
 
     return "Loading a folder", run

@@ -18,7 +18,8 @@ def against_autoattack() -> Iterator[list[object]]:
         *("Model", "Group", "Clean", "`Auto` leaves", "AutoAttack leaves", "Only AutoAttack breaks", "Passes"),
         *("Ours, s", "AutoAttack, s", "Ratio"),
     ]
-    for group, members in {"tuned on": TUNED_ON, "held out": HELD_OUT, "unseen": UNSEEN}.items():
+    groups = {"tuned on": TUNED_ON, "held out": HELD_OUT, "unseen": UNSEEN}
+    for group, members in ((group, members) for group, members in groups.items() if members):
         rows = []
         for victim in members:
             rows.append(_figures(victim))

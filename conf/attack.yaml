@@ -19,7 +19,7 @@ targets: null # random, next, data (the labels file's column) or a class number 
 transfer: false # true scores each checkpoint on the others' examples; a list adds further target models
 save_images: false # 8-bit PNG files with an index
 allow_chance: false # go on although the clean accuracy is near chance
-chunk: null # images attacked, and saved for resuming, at a time
+chunk: null # images attacked, and saved for resuming, at a time; null is up to 1,000 on a CPU, and fits a GPU
 
 # For a checkpoint's own data that has moved.
 data:

@@ -4,6 +4,7 @@ import re
 import runpy
 import shlex
 import subprocess
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,11 @@ import pytest
 import torch
 from PIL import Image
 
+import tracenorm
 from tracenorm.cli import attack, report, train
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PROGRAMS = {"train": train.main, "attack": attack.main, "report": report.main}
 BRIEFLY = {
     "train": ["trainer.max_epochs=1", "trainer.limit_train_batches=2", "trainer.limit_val_batches=0"],
@@ -33,6 +35,9 @@ def workplace(tmp_path_factory):
     factory = next(code for _, code in blocks(ROOT / "docs/own-model.md") if "def build" in code)
     (folder / "my_module.py").write_text(factory)
     torch.save(runpy.run_path(str(folder / "my_module.py"))["build"]().state_dict(), folder / "weights.pt")
+    (folder / "my_model.py").write_text(
+        next(code for _, code in blocks(ROOT / "docs/tutorial.md") if "def build" in code)
+    )
     pixels = np.random.default_rng(0).integers(0, 256, (20, 12, 12, 3), np.uint8)
     np.savez(folder / "my.npz", x_test=pixels, y_test=np.arange(20) % 10)
     for number, image in enumerate(pixels):
@@ -48,7 +53,7 @@ def run_command(line, really):
         assert any((ROOT / f"{words[2].replace('.', '/')}{end}").exists() for end in (".py", "/__main__.py"))
     elif words[0] == "make":
         subprocess.run(["make", "--dry-run", *words[1:]], cwd=ROOT, check=True, capture_output=True)
-    elif words[0] not in ("pip", "export"):
+    elif words[0] not in ("pip", "export", "python3", "source"):
         program, *arguments = words[words[0] == "python" :]
         name = program.removeprefix("tracenorm-").removesuffix(".py")
         if really:
@@ -69,10 +74,25 @@ def test_every_command_and_snippet_runs(workplace, monkeypatch):
             elif language in ("bash", "sh"):
                 for line in code.replace("\\\n", " ").splitlines():
                     run_command(line, really=language == "bash")
-    assert (workplace / "sweeps/attacks/report.html").exists()
+    assert (workplace / "sweeps/attacks/report.html").exists() and (workplace / "runs/paper/summary-1.tex").exists()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_reference_is_that_of_the_source():
+    for page, content in runpy.run_path(str(ROOT / "scripts/reference.py"))["pages"]().items():
+        assert page.read_text() == content, "run make docs"
+
+
+def test_the_reference_explains_every_export_and_every_argument_of_an_attack():
+    text = (ROOT / "docs/reference/python.md").read_text()
+    entries = dict(re.findall(r"^### (\w+)\n(.*?)(?=^##|\Z)", text, re.MULTILINE | re.DOTALL))
+    for name in set(tracenorm.__all__) - {"__version__"}:
+        item = getattr(tracenorm, name)
+        assert name in entries
+        if isinstance(item, type) and issubclass(item, tracenorm.Attack):
+            assert all(f"| `{field.name}` |" in entries[name] + entries["Attack"] for field in fields(item)), name
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_to_files_and_headings(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

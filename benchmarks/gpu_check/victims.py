@@ -1,6 +1,5 @@
 """The two networks of the race. They need no download: each learns the package's own digits in a few seconds."""
 
-import os
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -12,6 +11,7 @@ from torch.nn.functional import interpolate
 from torch.optim.swa_utils import update_bn
 
 import tracenorm as tn
+from benchmarks.data import REFERENCE
 from benchmarks.inputs import RESNET18
 from tracenorm.models.architectures import ARCHITECTURES
 from tracenorm.training import NFGSM
@@ -46,7 +46,7 @@ class Victim:
 
 
 def victim(size: Size, device: torch.device) -> Victim:
-    if size == FULL[0] and "TRACENORM_DATA" in os.environ:
+    if size == FULL[0] and REFERENCE:
         parts = (part.to(device) for part in (RESNET18.model(), *RESNET18.images(size.images)))
         return Victim("Half-width ResNet-18, CIFAR-10", *parts, size, RESNET18.linf, RESNET18.nuclear)
     torch.manual_seed(0)

@@ -62,7 +62,7 @@ class AdaptiveStep(Rule):
 
 @dataclass(frozen=True, eq=False)
 class APGD(Restarted):
-    """Auto-PGD on any set with an exact projection."""
+    """Auto-PGD (Croce and Hein 2020), which adapts its own step size, on any set with an exact projection."""
 
     steps: int = 100
 

@@ -19,10 +19,15 @@ from tracenorm.runtime.adapter import Model
 
 @dataclass(frozen=True, eq=False)
 class BlindSpot:
-    """Run `attack` (by default `Auto` in Linf) around x' = clip(scale (x - 0.5) + 0.5 + shift).
+    """Another attack, around x' = clip(scale (x - 0.5) + 0.5 + shift).
 
-    `clean_correct` and `distance` refer to x'. `extras["strict_success"]` is the success at the radius scale * eps.
-    `eps`, `seed`, `loss` and `early_stop`, if given, replace the inner attack's.
+    `clean_correct` and `distance` refer to x', and `extras["strict_success"]` is the success at `scale` times the
+    radius. `eps`, `seed`, `loss` and `early_stop`, if given, replace the inner attack's.
+
+    Args:
+        attack: The inner attack. By default it is `Auto` in Linf.
+        scale: The factor on the contrast.
+        shift: The change of brightness.
     """
 
     attack: Any = None

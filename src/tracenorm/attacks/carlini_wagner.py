@@ -69,10 +69,14 @@ class PenaltyStep(Rule):
 
 @dataclass(frozen=True, eq=False)
 class CarliniWagner(MinimalAttack):
-    """In L2, `search_steps` rounds search each image's c; in Linf, its threshold tau.
+    """A minimal-norm attack in L2 or Linf (Carlini and Wagner 2017). It clips where the original uses tanh.
 
-    `initial_const` (c) and `step_size` default to values fitted to each image by linearising the model there.
-    A success must lead by `confidence` logits.
+    Args:
+        steps: The steps of each round.
+        search_steps: The rounds that search each image's constant c, or in Linf its threshold.
+        initial_const: The first c. By default it is fitted to each image, by linearising the model there.
+        step_size: By default it is fitted in the same way.
+        confidence: The logits by which a success must lead.
     """
 
     _: KW_ONLY

@@ -58,7 +58,15 @@ class BoundaryStep(Rule):
 
 @dataclass(frozen=True, eq=False)
 class DeepFool(MinimalAttack):
-    """In L2 or Linf. Only the `candidates` wrong classes with the highest clean logits are considered."""
+    """A minimal-norm attack in L2 or Linf that steps to the nearest linearised boundary (Moosavi-Dezfooli et al. 2016).
+
+    After its first step, it follows the two nearest boundaries.
+
+    Args:
+        steps: The most steps for an image.
+        overshoot: The share by which it steps past the boundary.
+        candidates: How many wrong classes it considers, by their clean logits.
+    """
 
     _: KW_ONLY
     norm: str | Ball = "l2"

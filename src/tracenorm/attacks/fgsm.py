@@ -28,7 +28,7 @@ class VertexStep(Rule):
 
 @dataclass(frozen=True, eq=False)
 class FGSM(Attack):
-    """clip(x + eps sign g) (Goodfellow et al. 2015)."""
+    """One step of the whole radius along the sign of the gradient (Goodfellow et al. 2015)."""
 
     @property
     def keeps_last(self) -> bool:

@@ -75,13 +75,14 @@ class FrankWolfeStep(Rule):
 
 @dataclass(frozen=True, eq=False)
 class FWNucl(Restarted):
-    """Frank-Wolfe, by default on the per-channel nuclear ball. `schedule` sets the step gamma at step t, from 0.
+    """Frank-Wolfe (Kazemi, Kerdreux and Wang 2020), by default on each channel's nuclear ball.
 
-    paper:       1 / (t + 3), or 3 / (t + 3) with start="random"; returns the last iterate.
-    harmonic:    2 / (t + 2).
-    short:       <g, s - d> / (lipschitz ||s - d||^2), at most 1. Without `lipschitz`, each image's curvature is
-                 measured along its last move, and gamma stays between 0.5 / (t + 2) and 4 / (t + 2).
-    line_search: the peak of a parabola fitted with one more forward pass.
+    Args:
+        schedule: The step at time t, from 0. "harmonic" is 2 / (t + 2). "short" is the slope over the curvature along
+            the last move, between 0.5 and 4 over t + 2, and harmonic where the gradient has turned. "line_search" takes
+            the peak of a parabola, for one more forward pass. "paper" is 1 / (t + 3), or 3 / (t + 3) from a random
+            start, and returns the last iterate.
+        lipschitz: A fixed curvature, with which "short" is the textbook short step.
     """
 
     schedule: str = "short"

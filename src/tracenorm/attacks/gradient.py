@@ -12,9 +12,13 @@ from tracenorm.attacks.loop.search import Search
 
 @dataclass(frozen=True, eq=False)
 class Restarted(Attack):
-    """An attack that runs one rule `restarts` times. Runs after the first always start at random.
+    """An attack that runs one step rule from several starts.
 
-    With `soft_gradients`, the backward pass also sees the units that a step could switch on.
+    Args:
+        steps: The steps of each run.
+        restarts: The number of runs. Those after the first always start at random.
+        start: Whether the first run starts at the clean image ("zero") or at a "random" point of the ball.
+        soft_gradients: Whether the backward pass also sees the units that a step could switch on.
     """
 
     steps: int = 20

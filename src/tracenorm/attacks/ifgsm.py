@@ -12,7 +12,12 @@ from tracenorm.attacks.pgd import ProjectedStep
 
 @dataclass(frozen=True, eq=False)
 class IFGSM(Attack):
-    """x <- clip(project(x + step_size sign g)) from the clean image; the last iterate. The step is eps / steps."""
+    """Projected sign steps from the clean image (Kurakin et al. 2017). It returns the last iterate.
+
+    Args:
+        steps: The number of steps.
+        step_size: By default, the radius over the number of steps.
+    """
 
     steps: int = 10
     step_size: Any = None

@@ -112,11 +112,14 @@ class SaliencyStep(Rule):
 
 @dataclass(frozen=True, eq=False)
 class JSMA(MinimalAttack):
-    """An L0 attack. Each step moves two features by `theta`; at most the share `gamma` of them moves.
+    """A minimal-norm attack in L0 (Papernot et al. 2016). Each step moves the best pair of features, found exactly.
 
-    variant: "+Z", "-Z", "+F" or "-F" raise (+) or lower (-) features, by the saliency of the logits (Z) or the
-    softmax (F). "maximal" and "maximalF" choose the direction too and, if untargeted, among the true class and the
-    `candidates` likeliest others.
+    Args:
+        variant: "+Z", "-Z", "+F" and "-F" raise (+) or lower (-) features, by the saliency of the logits (Z) or of the
+            softmax (F). "maximal" and "maximalF" choose the direction too.
+        theta: How far a step moves a feature.
+        gamma: The largest share of the features that may move.
+        candidates: How many wrong classes an untargeted maximal variant considers beside the true one.
     """
 
     _: KW_ONLY

@@ -8,7 +8,11 @@ from tracenorm.attacks.pgd import ProjectedStep
 
 @dataclass(frozen=True, eq=False)
 class MIFGSM(IFGSM):
-    """I-FGSM along m <- momentum * m + g / mean|g|."""
+    """I-FGSM with momentum (Dong et al. 2018).
+
+    Args:
+        momentum: The factor in m <- momentum * m + g / mean(abs(g)), whose sign is the step.
+    """
 
     momentum: float = 1.0
 

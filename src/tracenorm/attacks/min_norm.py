@@ -3,13 +3,13 @@
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, replace
 from math import ceil
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
 from tracenorm.attacks.loop import losses
-from tracenorm.attacks.loop.annealed_step import is_sparse
+from tracenorm.attacks.loop.annealed_step import hides_spikes, is_sparse
 from tracenorm.attacks.loop.batch import Batch
 from tracenorm.attacks.loop.best import BestSoFar
 from tracenorm.attacks.loop.boundary import boundary_normals, settle_on_boundary
@@ -57,7 +57,11 @@ LINEAR, OUT_OF_REACH = 1.15, 2
 
 @dataclass(frozen=True, eq=False)
 class MinNorm(MinimalAttack):
-    """The smallest perturbation that fools the model, with nothing to tune. `effort` scales the runs' lengths."""
+    """Each image's smallest fooling distance in any set, so that one run gives the accuracy at every radius.
+
+    Args:
+        effort: Scales the length of the runs.
+    """
 
     _: KW_ONLY
     effort: float = 1.0
@@ -118,8 +122,7 @@ class _Descent:
 
     def scatter(self) -> None:
         """True runs from random vertices under strong noise, on the images around which the model is not linear."""
-        ball = self.batch.region.ball
-        if ball.name == "linf" or is_sparse(ball):
+        if not hides_spikes(self.batch.region.ball):
             return
         batch = self.batch.take((self._misestimate() > LINEAR).nonzero()[:, 0])
         for number, tries in enumerate(SCATTERS if len(batch.rows) else ()):
@@ -151,9 +154,14 @@ class _Descent:
 
     def _run(self, stage: _Stage, batch: Batch, radii: Tensor | None = None, start: Tensor | None = None) -> None:
         radii = -self.smallest.margin[batch.rows] * stage.widening if radii is None else radii
-        settings: dict[str, Any] = {name: getattr(stage, name) for name in ("momentum", "rates", "clearance")}
         step = RadiusStep(
-            *stage.sizes, smallest=self.smallest, radii=radii, waits=NOISY_SHARE * (stage.noise > 0), **settings
+            *stage.sizes,
+            momentum=stage.momentum,
+            smallest=self.smallest,
+            radii=radii,
+            rates=stage.rates,
+            clearance=stage.clearance,
+            waits=NOISY_SHARE if stage.noise else 0,
         )
         rule = InputNoise(step, radii.clamp(max=stage.noise)) if stage.noise else step
         effort = max(1, self.effort) if stage is APPROACH else self.effort

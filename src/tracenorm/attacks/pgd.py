@@ -57,8 +57,11 @@ class ProjectedStep(Rule):
 class PGD(Restarted):
     """Projected gradient ascent from a random start (Madry et al. 2018).
 
-    Without a `step_size`, the step falls on a cosine from twice the radius. `smoothing` is the deviation of the
-    noise under which the first gradients are taken.
+    Args:
+        step_size: A fixed step. Without one, the step falls on a cosine from twice the radius.
+        momentum: The share of the last direction that the next one keeps.
+        smoothing: The deviation of the Gaussian noise under which the gradients are taken. It fades over 70% of the
+            steps.
     """
 
     step_size: Any = None

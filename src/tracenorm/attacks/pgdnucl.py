@@ -8,7 +8,7 @@ from tracenorm.geometry import Ball
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PGDNucl(PGD):
-    """x <- clip(project(x + size * ascent(m))), with the exact projection of the singular values onto the L1 ball."""
+    """PGD on the nuclear ball, with a normalised step and the exact projection of the singular values."""
 
     norm: str | Ball = "nuclear"
     start: str = "zero"

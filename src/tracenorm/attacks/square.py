@@ -207,9 +207,12 @@ def random_search(ball: Ball, share: float = 0.8) -> RandomSearch:
 
 @dataclass(frozen=True, eq=False)
 class Square(Attack):
-    """One forward pass a step. `p_init` is the share of the image that the first windows cover.
+    """Random search without gradients (Andriushchenko et al. 2020). Outside Linf and L2 it proposes rank-one patches.
 
-    On sets other than Linf and L2 the proposals are rank-one patches.
+    Args:
+        steps: The proposals of each run, at one forward pass each.
+        restarts: The number of runs.
+        p_init: The share of the image that the first windows cover.
     """
 
     steps: int = 5000

@@ -29,16 +29,16 @@ class AttackCallback(Callback):
     """Attacks the validation and test batches, and logs `{val,test}/NAME/robust_accuracy` and `.../clean_accuracy`.
 
     Batches start with (images in [0, 1], labels), and the module's `forward` gives logits. After each epoch,
-    `tallies[NAME]` holds the per-image outcomes, one `Tally` for each radius, on every process, and
-    `evaluation` the rows that `tracenorm.evaluate` would give.
+    `tallies[NAME]` holds the per-image outcomes, one `Tally` for each radius, on every process, and `evaluation` the
+    rows that `tracenorm.evaluate` would give.
 
     Args:
-        attacks: one attack, a list (named by their classes, in lower case), or a dict from names to attacks.
-        radii: lists of radii by name, in place of those attacks' own; the logged name becomes `NAME@RADIUS`.
-        samples: attack only this many images, the first of the loader.
-        every_n_epochs: how often to attack during `fit`.
-        network: the attribute of the module to attack, if not the module itself.
-        dataloader_idx: which of several loaders to attack.
+        attacks: One attack, a list (named by their classes, in lower case), or a dict from names to attacks.
+        radii: Lists of radii by name, in place of those attacks' own. The logged name becomes `NAME@RADIUS`.
+        samples: How many of the loader's first images to attack.
+        every_n_epochs: How often to attack during `fit`.
+        network: The attribute of the module to attack, if it is not the module itself.
+        dataloader_idx: Which of several loaders to attack.
     """
 
     def __init__(

@@ -47,19 +47,19 @@ def evaluate(
     """How robust the model is on these images: accuracies with intervals, worst cases, and whether to trust them.
 
     Args:
-        model: any callable from (N, C, H, W) images in [0, 1] to scores.
-        data: a DataLoader, a Dataset or a pair (images, labels).
-        threats: radii by norm or ball, as in {"linf": "8/255", "nuclear": [1, 3]}. Auto attacks each, and the
-            radius None asks for MinNorm's curve.
-        attacks: further attacks: one, a list, or a dict from names to attacks.
-        samples: attack this many images, drawn at random; by default all.
-        seed: of the samples, the targets, and every attack that has no other seed than 0.
-        targets: "random", "next", "data" (the third entry of each sample) or a class number.
-        device: where to run; by default where the model is. "auto" takes a GPU if there is one.
-        folder: a results folder to write. The same call goes on from the last chunk that was finished in it.
-        name: what the tables call the model.
-        chunk: how many images are attacked, and saved for resuming, at a time.
-        progress: whether long work shows a bar.
+        model: Any callable from (N, C, H, W) images in [0, 1] to scores.
+        data: A DataLoader, a Dataset or a pair (images, labels).
+        threats: Radii by norm or ball, as in {"linf": "8/255", "nuclear": [1, 3]}. `Auto` attacks each, and the radius
+            None asks for `MinNorm`'s curve.
+        attacks: Further attacks: one, a list, or a dict from names to attacks.
+        samples: How many images to draw at random. By default all are attacked.
+        seed: The seed of the samples, the targets, and every attack that has no other seed than 0.
+        targets: "random", "next", "data" (the third entry of each sample) or a class number makes the attacks targeted.
+        device: Where to run. By default the model stays where it is, and "auto" takes a GPU if there is one.
+        folder: A results folder to write. The same call goes on from the last chunk that was finished in it.
+        name: What the tables call the model.
+        chunk: How many images are attacked, and saved for resuming, at a time.
+        progress: Whether a bar appears after two seconds of work.
     """
     selection = Selection(samples, "random", targets, chunk, seed)
     suite = _suite(threats, attacks, selection.seed)

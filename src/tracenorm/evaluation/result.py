@@ -14,7 +14,7 @@ from tracenorm.results import Row, read_results, worst_cases
 
 @dataclass(frozen=True, repr=False)
 class Evaluation:
-    """It prints as the command line's table, and a notebook shows it as HTML."""
+    """What `evaluate` returns. It prints as the command line's answer, and a notebook shows it as HTML."""
 
     rows: list[Row]
     """One for each attack and radius. `results.load_outcomes(row.outcomes)` gives the per-image outcomes."""

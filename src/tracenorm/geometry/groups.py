@@ -22,17 +22,21 @@ from tracenorm.geometry.schatten import BlockBall
 
 
 class GroupBall(BlockBall):
-    """( sum_g (w_g ||delta[g]||_S(p))^r )^(1/r) <= 1. Pixels in no group stay as they are.
+    """The Lr norm of the weighted Schatten-p norms of groups of pixels. Pixels in no group stay as they are.
 
-    groups:   a patch size (8 or (8, 4)); rectangles [(top, left, height, width), ...]; or segment labels, as an
-              (H, W) or (N, H, W) array, a .npy file, or a function from images to such an array.
-    stride:   the distance between patches; below the patch size they overlap.
-    weights:  one number per group, or "variance", which gives busy patches a larger radius.
-    fraction: the share of the groups, drawn at random, that one Frank-Wolfe step may use.
+    Where groups overlap or are segments, the norm is the latent one: the cheapest way to write the perturbation as a
+    sum of matrices, each cut to its group. `norm` then returns the cost of a split that it found, which is an upper
+    bound, and there is no exact projection.
 
-    Where groups overlap or are segments, the norm is the latent one: the cheapest way to write delta as a sum of
-    matrices, one per group, each cut to its group. `norm` then returns the cost of a split that it found, which is
-    an upper bound, and there is no exact projection.
+    Args:
+        groups: A patch size, such as 8 or (8, 4), which need not divide the image. Or rectangles [(top, left, height,
+            width), ...]. Or segment labels, as an (H, W) or (N, H, W) array, a .npy file, or a function from images to
+            such an array.
+        p: The Schatten norm within a group, whose channels are stacked.
+        r: The norm across the groups.
+        weights: One number for each group, or "variance", which gives busy patches a larger radius.
+        fraction: The share of the groups, drawn at random, that one Frank-Wolfe step may use.
+        stride: The distance between patches. Below the patch size, they overlap.
     """
 
     def __init__(

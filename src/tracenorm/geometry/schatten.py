@@ -92,12 +92,13 @@ class BlockBall(Ball):
 
 
 class SchattenBall(BlockBall):
-    """The Schatten-p ball. `channels` says how the colour channels share the radius.
+    """The ball of the Lp norm of the singular values.
 
-    each:    every channel has a ball of its own, as in the paper's tables.
-    summed:  the channels' norms add up, as in the paper's Section 3.
-    random:  the summed ball, with one random channel for each Frank-Wolfe step.
-    stacked: the channels form one (C H) x W matrix.
+    Args:
+        p: The exponent, from 1 to infinity.
+        channels: How the colour channels share the radius. With "each", every channel has a ball of its own, as in the
+            paper's tables. With "summed" their norms add up, as in its Section 3, and "random" is that ball with one
+            random channel for each Frank-Wolfe step. With "stacked" they form one (C H) x W matrix.
     """
 
     def __init__(self, p: float = 1, channels: str = "each") -> None:

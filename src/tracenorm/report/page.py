@@ -35,12 +35,14 @@ def write_report(
 ) -> None:
     """Write one self-contained page about the results in or under `folders`.
 
-    compare:   the two checkpoints of the paired test; by default the first two that met the same attack and images.
-    export:    a folder for every table as Markdown and LaTeX, and every figure as PDF.
-    models:    only these, in this order.
-    names:     what to call them.
-    columns:   those of one more table, such as "clean", "pgd" or "linf:8/255:worst".
-    intervals: False leaves them out of the exported tables.
+    Args:
+        compare: The two checkpoints of the paired test. By default they are the first two that met the same attack and
+            images.
+        export: A folder for every table as Markdown and LaTeX, and every figure as PDF.
+        models: Only these are shown, in this order.
+        names: What to call them.
+        columns: Those of one more table, such as "clean", "pgd" or "linf:8/255:worst".
+        intervals: Whether the exported tables show intervals.
     """
     everyone, transfer = read_folders(folders)
     checkpoints = choose(everyone, models, names)

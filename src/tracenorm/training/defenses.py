@@ -23,11 +23,14 @@ COPY_BATCHES = 50
 
 
 class Adversarial(Defense):
-    """Cross-entropy on adversarial examples alone (Madry et al. 2018). Several attacks share each batch evenly.
+    """Cross-entropy on adversarial examples alone (Madry et al. 2018). It also takes the arguments of `Defense`.
 
-    The radius grows from zero over the first `warmup` share of training: at its full size from the start,
-    a short run collapses to a constant prediction. Validation is at the full radius, and a short `Auto` audits it.
-    After the warm-up, `weight_perturbation` moves each layer's weights uphill by that share of their norm (AWP).
+    Args:
+        attacks: They share each batch evenly. They also validate, at their full radius, and a short `Auto` audits them.
+        warmup: The share of training over which the radius grows from zero. Without it, a short run collapses to a
+            constant prediction.
+        weight_perturbation: After the warm-up, each step is taken at weights that were moved uphill by this share of
+            each layer's norm (Wu, Xia and Wang 2020). It costs one more training pass.
     """
 
     def __init__(
@@ -106,7 +109,14 @@ class NFGSM(Adversarial):
 
 
 class Trades(Adversarial):
-    """CE(z(x), y) + beta KL(F(x) || F(x')), where the attack maximises that KL over x' (Zhang et al. 2019)."""
+    """The clean cross-entropy, plus the KL divergence between the clean and the attacked prediction (Zhang et al.
+    2019).
+
+    The attack maximises that divergence.
+
+    Args:
+        beta: The weight of the divergence.
+    """
 
     def __init__(self, model: nn.Module, attacks: Sequence[Attack], beta: float = 6.0, **shared: Any) -> None:
         super().__init__(model, attacks, **shared)

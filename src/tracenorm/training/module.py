@@ -24,9 +24,14 @@ log = logging.getLogger(__name__)
 
 
 class Defense(LightningModule):
-    """Train `model`, which maps images in [0, 1] to scores. A defence overrides `loss`.
+    """Standard training, and the base of every defence. A defence overrides `loss`.
 
-    An image of the validation split counts as robust if it withstands every attack in `validation`.
+    Args:
+        model: It maps images in [0, 1] to scores.
+        optimization: The optimiser and its schedule.
+        validation: A validation image counts as robust if it withstands all of these attacks.
+        seed: Each epoch's random draws derive from it.
+        label_smoothing: The share of each label that is spread over all classes.
     """
 
     def __init__(

@@ -19,7 +19,16 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 
 @dataclass(frozen=True)
 class Optimization:
-    """`lr` is the peak of the schedule; `momentum` is SGD's."""
+    """An optimiser, and the course of its learning rate.
+
+    Args:
+        name: "adam", "adamw" or "sgd".
+        lr: The peak of the schedule.
+        momentum: SGD's momentum.
+        weight_decay: It is passed to the optimiser.
+        schedule: "triangle" peaks at 20% of the run and ends at zero. "steps" divides by 10 at 50% and at 75%, and
+            "constant" keeps the rate.
+    """
 
     name: str = "adam"
     lr: float = 1e-3

@@ -16,11 +16,15 @@ from tracenorm.flags import REVISIONS
 
 @dataclass(frozen=True, eq=False)
 class Auto(Attack):
-    """The worst case per image over true gradients, soft gradients, noise and random search, with nothing to tune.
+    """The strongest attack at a given radius, and the one to report. It has nothing to tune.
 
-    `effort` scales the budget. Below 1 the runs get shorter and there is no audit; above 1 there are more runs, on
-    more images. The result's extras say which images were `audited`, which fell to the audit (`audit_success`), and
-    which fell only to random search (`gradient_free`).
+    It takes each image's worst case over true gradients, soft gradients, noise and random search. The result's `extras`
+    say which images were `audited`, which fell to the audit (`audit_success`), and which fell only to random search
+    (`gradient_free`).
+
+    Args:
+        effort: Scales the budget. Below 1 the runs are shorter and there is no audit. Above 1 there are more runs, on
+            more images.
     """
 
     _: KW_ONLY

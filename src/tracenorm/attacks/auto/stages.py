@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from math import ceil, inf
 from typing import Literal, NamedTuple
 
-from tracenorm.attacks.loop.annealed_step import is_sparse
+from tracenorm.attacks.loop.annealed_step import hides_spikes
 from tracenorm.attacks.loop.search import Search
 
 NOBODY = -inf
@@ -13,8 +13,8 @@ NOBODY = -inf
 @dataclass(frozen=True)
 class Stage:
     name: str
-    family: Literal["true", "soft", "noise", "random"]
-    """True gradients, soft gradients, soft gradients under input noise, or random search."""
+    family: Literal["true", "soft", "random"]
+    """True gradients, soft gradients, or random search."""
     steps: int
     reach: tuple[float, float] = (inf, inf)
     """An image enters if its margin lacks at most this many times what it has gained: one figure for a concave loss,
@@ -60,7 +60,7 @@ LINF = Plan(
         Stage("restart", "soft", 25, reach=(0.04, 0.15), targets=2, tries=3, start="vertex", sizes=(1.5, 0.03)),
         Stage(
             "add noise",
-            "noise",
+            "soft",
             25,
             reach=(NOBODY, 0.2),
             targets=1,
@@ -75,14 +75,14 @@ LINF = Plan(
     ),
     audits=(
         Stage("audit", "soft", 30, reach=(0.2, 0.5), targets=2, tries=4, start="vertex", sizes=(1.5, 0.02)),
-        Stage("audit", "noise", 30, reach=(0.2, 0.5), targets=2, tries=2, start="vertex", sizes=(1.5, 0.02), noise=0.2),
+        Stage("audit", "soft", 30, reach=(0.2, 0.5), targets=2, tries=2, start="vertex", sizes=(1.5, 0.02), noise=0.2),
         Stage("audit", "true", 30, reach=(0.2, 0.5), targets=2, tries=2, start="vertex", sizes=(2, 0.02)),
         RANDOM_SEARCH,
     ),
 )
 
-# In Linf one step can cross the ball. In any other, a run must find the few pixels or directions to spend the radius
-# on. So it is longer and keeps larger steps, and a loss that has looked concave so far may yet hide a peak.
+# In Linf one step can cross the ball. Here a run must find the few pixels to spend the radius on. So it is longer and
+# keeps larger steps, and a loss that has looked concave so far may yet hide a peak.
 SPARSE_BALLS = Plan(
     first=Stage("first steps", "true", 8, start="clean", sizes=(2, 0.4)),
     once=(
@@ -93,20 +93,19 @@ SPARSE_BALLS = Plan(
     ),
     rounds=(
         Stage("restart", "soft", 50, reach=(0.06, 0.3), targets=2, tries=2, start="vertex"),
-        Stage("add noise", "noise", 50, reach=(NOBODY, 0.4), targets=1, tries=2, start="vertex", noise=0.2),
+        Stage("add noise", "soft", 50, reach=(NOBODY, 0.4), targets=1, tries=2, start="vertex", noise=0.2),
         Stage("refine", "true", 50, reach=(0.1, 0.1), targets=1, start="best", sizes=(0.7, 0.02)),
     ),
     audits=(
         Stage("audit", "soft", 60, reach=(0.2, 1), targets=2, tries=3, start="vertex"),
-        Stage("audit", "noise", 60, reach=(0.2, 1), targets=2, tries=2, start="vertex", noise=0.2),
+        Stage("audit", "soft", 60, reach=(0.2, 1), targets=2, tries=2, start="vertex", noise=0.2),
         Stage("audit", "true", 60, reach=(0.2, 1), targets=2, tries=2, start="vertex", sizes=(2, 0.05)),
         RANDOM_SEARCH,
     ),
 )
 
 
-# In L2 and the spectral balls, the highest peak may be a spike on a few pixels, which soft gradients blur and no
-# margin foretells. Only many true runs under strong noise find it.
+# No margin foretells the spikes that these balls hide. Only many true runs under strong noise find them.
 _SCATTER = Stage("scatter", "true", 25, (0.1, 5), tries=3, start="vertex", sizes=(3, 0.2), momentum=0.7, noise=0.3)
 OTHER_BALLS = SPARSE_BALLS._replace(
     once=(*SPARSE_BALLS.once[:-1], _SCATTER, SPARSE_BALLS.once[-1]),
@@ -120,7 +119,7 @@ OTHER_BALLS = SPARSE_BALLS._replace(
 
 def plan_for(search: Search) -> Plan:
     ball = search.region.ball
-    return LINF if ball.name == "linf" else SPARSE_BALLS if is_sparse(ball) else OTHER_BALLS
+    return LINF if ball.name == "linf" else OTHER_BALLS if hides_spikes(ball) else SPARSE_BALLS
 
 
 def later_stages(search: Search, effort: float) -> tuple[Stage, ...]:

@@ -19,6 +19,11 @@ def is_sparse(ball: Ball) -> bool:
     return ball.name == "l1" or not ball.is_norm
 
 
+def hides_spikes(ball: Ball) -> bool:
+    """In L2 and the spectral balls, the highest peak may be a spike on a few pixels, which soft gradients blur."""
+    return ball.name != "linf" and not is_sparse(ball)
+
+
 @dataclass
 class AnnealedStep(Rule):
     """x <- nearest(x + size * radius * ascent(m)), with m <- momentum * m + g / mean|g| and a size that falls

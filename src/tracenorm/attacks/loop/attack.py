@@ -35,15 +35,23 @@ _AMOUNTS = ("step_size", "momentum", "smoothing", "overshoot", "confidence", "in
 
 @dataclass(frozen=True, eq=False)
 class Attack(ABC):
-    """`attack(model, images, labels)` returns a `Result`; with `targets=` the attack is targeted.
+    """The base of all attacks. `attack(model, images, labels)` returns a `Result`; with `targets=` it is targeted.
 
-    eps:        the radius, in the units of [0, 1] pixels; "8/255" works.
-    norm:       "linf", "l2", "l1", "nuclear" or a Ball; for Auto and MinNorm also "l0" or "pixels".
-    loss:       "logsumexp", "margin", "cross_entropy", "dlr" or a function of (logits, labels).
-    draws:      passes averaged per gradient on a random model (EOT); by default 8.
-    early_stop: leave an image once it is fooled, or out of reach. Turn it off for full-strength examples.
-    mask:       the pixels that may change: an array, a .npy or PNG file, or (top, left, height, width).
-    precision:  of the search: "auto", "float32" or "bfloat16". The verdict is always the model's own.
+    An attack takes any number of images, and batches the model's passes itself.
+
+    Args:
+        eps: The radius, in the units of [0, 1] pixels. "8/255" works, and 0 returns the input. A minimal-norm attack
+            needs none.
+        norm: "linf", "l2", "l1", "nuclear" or a `Ball`. `Auto` and `MinNorm` also take "l0" and "pixels".
+        loss: "logsumexp", "margin", "cross_entropy", "dlr" or a function of (logits, labels). The first has the
+            direction of cross-entropy, but never saturates.
+        seed: Random draws derive from it and from each image's index.
+        draws: The passes that are averaged for each gradient of a random model (EOT). None means 8.
+        early_stop: Whether to leave an image once it is fooled or out of reach. Turn it off for full-strength examples.
+        mask: The pixels that may change: a rectangle (top, left, height, width), a PNG or .npy file, or an array that
+            is not zero there. An array is (H, W), or (N, 1 or C, H, W) with a row for each index.
+        precision: That of the search: "float32", "bfloat16", or "auto", which takes bfloat16 where the hardware has it,
+            the copy stays faithful and the steps can cross the ball. The verdict is always the model's own.
     """
 
     eps: Any

@@ -9,7 +9,7 @@ from tracenorm.flags import is_trusted
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """Every tensor has one entry per image."""
+    """What an attack returns. Every tensor has one entry for each image."""
 
     images: Tensor
     """Inside the ball and inside [0, 1]."""
@@ -18,6 +18,7 @@ class Result:
     distance: Tensor
     """In the attack's own norm; infinite where a minimal-norm attack failed."""
     clean_correct: Tensor
+    """The model classifies the clean image correctly."""
     passes: Tensor
     """Forward and backward passes of the model, each counted as one."""
     first_success_step: Tensor
@@ -31,6 +32,7 @@ class Result:
     settings: dict[str, str | int | bool] = field(default_factory=dict)
     """What was chosen automatically: precision, chunk, draws, random."""
     extras: dict[str, Tensor] = field(default_factory=dict)
+    """Further outcomes that only some attacks have."""
     auto_gain: float | None = None
     """After `diagnose`, about what share of the images `Auto` would fool besides."""
 
@@ -41,6 +43,7 @@ class Result:
 
     @property
     def robust_accuracy(self) -> float:
+        """The share of the images that are `robust`."""
         return float(self.robust.cpu().double().mean())
 
     def __repr__(self) -> str:
