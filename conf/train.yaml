@@ -7,7 +7,7 @@ defaults:
   - trainer: default
   - attack@monitor.attack: null # an attack that only reports on the validation split
   - attack: null # refused with a hint: it could mean the monitor's attack or the defence's
-  - experiment: null
+  - experiment: best # each defence's best known recipe; paper takes the paper's, and plain none
   - optional experiment/recipes@_global_: ${experiment}/${data}-${defense}
 
 seed: 0

@@ -9,5 +9,6 @@ _target_: tracenorm.training.Adversarial
 steps: 8
 warmup: null
 weight_perturbation: null
+stretch: null
 attack:
   start: random

@@ -10,6 +10,7 @@ _target_: tracenorm.training.Adversarial
 steps: 8
 warmup: null
 weight_perturbation: null
+stretch: null
 attack:
   members:
     nuclear:

@@ -95,6 +95,14 @@ def test_weight_perturbation_takes_the_smoothed_loss_and_its_gradient_at_moved_w
     assert perturbed[0] > plain and torch.equal(linear[1].weight, before)
 
 
+def test_stretch_widens_only_the_training_radius_of_its_norm(batch, linear):
+    attacks = [PGD(0.01, 3), PGD(0.02, 3, norm="l2")]
+    defence = Adversarial(linear, attacks, warmup=0, stretch={"linf": 1.5})
+    linf, l2 = (defence.examples(*batch) - batch[0]).flatten(1).tensor_split(2)
+    assert (linf.abs().max().item(), l2.norm(dim=1).max().item()) == pytest.approx((0.015, 0.02), rel=1e-3)
+    assert [attack.eps for attack in (*defence.validation, *defence.audits)] == [0.01, 0.02] * 2
+
+
 def test_attacks_share_a_batch(batch, linear):
     images, labels = batch
     module = Adversarial(linear, [FGSM(0.1), PGDNucl(0.2, 10)])

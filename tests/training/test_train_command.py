@@ -97,6 +97,22 @@ def test_any_attack_and_set_can_train_while_another_watches():
     assert curve(folder, "val/fgsm@1/robust_accuracy")[-1] == 0 < curve(folder, "val/robust_accuracy")[-1]
 
 
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("", {"eps": 3, "steps": 6, "smoothing": 0.2, "momentum": 0}),
+        ("data.eps.nuclear=2 defense.steps=2 defense.attack.smoothing=0", {"eps": 2, "steps": 2, "smoothing": 0}),
+        ("attack@defense.attack=fwnucl", {"name": "FWNucl", "eps": 3}),
+        ("experiment=plain", {"eps": 1, "steps": 8, "smoothing": 0, "momentum": 0.5}),
+    ],
+)
+def test_the_recipe_is_the_default_and_gives_way_to_what_is_typed(options, expected):
+    briefly = "trainer.max_epochs=1 trainer.limit_train_batches=1 trainer.limit_val_batches=0 data.batch_size=4"
+    main(["defense=nuclear", *options.split(), *briefly.split(), "hydra.run.dir=run"])
+    [attack] = read_header("run/checkpoints/last.ckpt")["defense"]["attacks"]
+    assert attack.items() >= expected.items()
+
+
 def test_best_follows_robust_validation_accuracy_and_last_the_epochs(monkeypatch):
     fooled = iter([8, 2, 2, 5])
     monkeypatch.setattr(module, "withstands", lambda *given: torch.arange(len(given[-1])) >= next(fooled))

@@ -49,7 +49,8 @@ class ProjectedStep(Rule):
             gradient = self.velocity = gradient.add_(self.velocity, alpha=self.momentum)
         size = self.size * cosine(step, steps) if self.decays else self.size
         self.images = region.project(self.images.add(region.ball.ascent(gradient), alpha=size))
-        if not isinstance(region.ball, LpBall):
+        # Clipping can raise a spectral norm. Training judges no iterate, so it shrinks only the last.
+        if batch.search.judged and not isinstance(region.ball, LpBall):
             self.images = region.shrink(self.images)
 
 

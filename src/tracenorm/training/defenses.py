@@ -1,6 +1,6 @@
 """Defences that train on adversarial examples."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -31,6 +31,8 @@ class Adversarial(Defense):
             constant prediction.
         weight_perturbation: After the warm-up, each step is taken at weights that were moved uphill by this share of
             each layer's norm (Wu, Xia and Wang 2020). It costs one more training pass.
+        stretch: Factors by norm, as in {"nuclear": 1.15}, by which the training radius exceeds the one that validates.
+            They make up for what a short attack misses.
     """
 
     def __init__(
@@ -39,11 +41,15 @@ class Adversarial(Defense):
         attacks: Sequence[Attack],
         warmup: float = 0.3,
         weight_perturbation: float = 0.0,
+        stretch: Mapping[str, float] | None = None,
         **shared: Any,
     ) -> None:
         super().__init__(model, **shared)
         self.attacks, self.warmup = attacks, non_negative("warmup", warmup)
         self.weight_perturbation = non_negative("weight_perturbation", weight_perturbation)
+        if not isinstance(stretch, Mapping | None):
+            raise InputError(f"stretch={stretch} names no norm; give factors by norm, as in {{nuclear:1.15}}.")
+        self.stretch = {norm: non_negative("stretch", factor) for norm, factor in (stretch or {}).items()}
         if not self.validation:
             self.validation, self.audits = attacks, short_autos(attacks)
         self.attacked = ReferenceModel(model)
@@ -81,11 +87,12 @@ class Adversarial(Defense):
         return attack.perturb(self.attacked, images, labels)
 
     def warmed(self, attack: Attack) -> Attack:
-        """The attack with its radius and step scaled to this point of the warm-up."""
-        if self.progress >= self.warmup:
+        """The attack with its radius and step stretched, and scaled to this point of the warm-up."""
+        scale = min(1, self.progress / self.warmup) if self.warmup else 1
+        scale *= self.stretch.get(attack.describe()["norm"], 1)
+        if scale == 1:
             return attack
         lengths = {name: getattr(attack, name, None) for name in ("eps", "step_size")}
-        scale = self.progress / self.warmup
         return replace(attack, **{name: length * scale for name, length in lengths.items() if length})
 
 
