@@ -3,7 +3,7 @@ data:
   eps: {nuclear: 3.0}
   optimizer: {lr: 0.003}
   batch_size: 64
-  epochs: 5
+  epochs: 4
 trainer:
   gradient_clip_val: 1.0
 defense:
