@@ -6,6 +6,7 @@ validation:
   omitted_files: warn
 theme:
   name: mkdocs
+  navigation_depth: 3
   highlightjs: false # it would be fetched from another host
 markdown_extensions:
   - codehilite: {noclasses: true, guess_lang: false}

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+import textwrap
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -14,7 +15,7 @@ from tracenorm import flags, report, results, training
 ROOT = Path(__file__).parents[1]
 NOTE = "<!-- `make docs` writes this page. To change it, edit the docstring or the config that it comes from. -->"
 PYTHON = {
-    "Evaluation": (tracenorm, "evaluate Evaluation AttackCallback load diagnose ReferenceModel InputError"),
+    "Evaluating a model": (tracenorm, "evaluate Evaluation AttackCallback load diagnose ReferenceModel InputError"),
     "Attacks": (
         tracenorm,
         "Attack Result Auto MinNorm FWNucl PGD PGDNucl APGD Square FGSM FGM IFGSM MIFGSM DeepFool CarliniWagner JSMA "
@@ -91,7 +92,8 @@ def entry(module: Any, name: str) -> Iterator[str]:
     item = getattr(module, name)
     is_made_by_users = name not in ("Result", "Evaluation", "InputError", "Ball")
     yield f"### {name}"
-    yield f"```py\n{module.__name__}.{name}{call(item) if is_made_by_users else ''}\n```"
+    signature = f"{module.__name__}.{name}{call(item) if is_made_by_users else ''}"
+    yield f"```py\n{textwrap.fill(signature, 100, subsequent_indent='    ')}\n```"
     yield inspect.getdoc(item).partition("\nArgs:")[0].strip()
     if is_made_by_users and (rows := list(arguments(item))):
         yield table(("Argument", "Default", "Meaning"), rows)
