@@ -4,6 +4,7 @@ import re
 import runpy
 import shlex
 import subprocess
+import sys
 from dataclasses import fields
 from pathlib import Path
 
@@ -80,6 +81,11 @@ def test_every_command_and_snippet_runs(workplace, monkeypatch):
 def test_the_reference_is_that_of_the_source():
     for page, content in runpy.run_path(str(ROOT / "scripts/reference.py"))["pages"]().items():
         assert page.read_text() == content, "run make docs"
+
+
+def test_the_site_builds_without_a_warning(tmp_path):
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path], cwd=ROOT, check=True)
+    assert "<table>" in (tmp_path / "reference/python.html").read_text()
 
 
 def test_the_reference_explains_every_export_and_every_argument_of_an_attack():
