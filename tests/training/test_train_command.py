@@ -121,6 +121,15 @@ def test_best_follows_robust_validation_accuracy_and_last_the_epochs(monkeypatch
     assert (saved(folder, "best")["epoch"], saved(folder)["epoch"]) == (2, 3)
 
 
+def test_a_later_epoch_is_best_within_the_audits_error_of_the_highest(monkeypatch):
+    fooled = iter([1, 2, 3])  # of the 6 audited images, so that one image is less than the error and two are more
+    monkeypatch.setattr(module, "withstands", lambda *given: torch.ones_like(given[-1], dtype=torch.bool))
+    monkeypatch.setattr(validation, "withstands", lambda *given: torch.arange(len(given[-1])) >= next(fooled))
+    folder = train("defense=madry defense.steps=1")
+    assert curve(folder, "val/robust_accuracy") == pytest.approx([5 / 6, 4 / 6, 3 / 6])
+    assert saved(folder, "best")["epoch"] == 1
+
+
 def test_without_validation_best_is_last():
     folder = train("trainer.limit_val_batches=0")
     assert saved(folder, "best")["epoch"] == 2

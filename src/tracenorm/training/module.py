@@ -53,6 +53,7 @@ class Defense(LightningModule):
         self._adapter: Adapter | None = None
         self.progress = 1.0  # the share of training that is done
         self.score: float | None = None  # this epoch's validation accuracy, under attack if there is one
+        self.score_error = 0.0
         self.mean_loss = MeanMetric(nan_strategy="disable")  # looking for NaN would stall a GPU at every step
         self.clean_accuracy, self.robust_accuracy = MeanMetric(), RobustAccuracy()
         self._lowest_class, self._highest_class = MinMetric(), MaxMetric()
@@ -126,6 +127,7 @@ class Defense(LightningModule):
         if not self.validation:
             return
         self.score, unaudited = self.robust_accuracy.compute(), float(self.robust_accuracy.under_attacks.compute())
+        self.score_error = self.robust_accuracy.standard_error()
         self.log("val/robust_accuracy", self.score, prog_bar=True, sync_dist=True)
         if self.audits:
             self.log("val/training_attack_accuracy", unaudited, sync_dist=True)

@@ -1,7 +1,7 @@
 """Robust accuracy during training. The training attack alone would miss a model that learns to hide its gradients."""
 
 from collections.abc import Sequence
-from math import ceil, isfinite
+from math import ceil, isfinite, sqrt
 
 import torch
 from torch import Tensor, nn
@@ -68,6 +68,12 @@ class RobustAccuracy(nn.Module):
     def compute(self) -> float:
         stood, stand = float(self._stood.compute()), float(self._stand.compute())
         return float(self.under_attacks.compute()) * (min(1, stand / stood) if stood else 1)
+
+    def standard_error(self) -> float:
+        """The part of it that comes from auditing only a sample."""
+        stood, stand = float(self._stood.compute()), float(self._stand.compute())
+        share = min(1, stand / stood) if stood else 1
+        return float(self.under_attacks.compute()) * sqrt(share * (1 - share) / max(1, stood))
 
     def has_wide_gap(self) -> bool:
         stood, stand = int(self._stood.compute()), int(self._stand.compute())
