@@ -1,4 +1,5 @@
-# The Linf half makes the model flat, so both attacks start on soft gradients, and the nuclear one under strong noise.
+# The Linf half makes the model flat, so the nuclear attack starts on soft gradients, under strong noise.
+# The Linf attack keeps true gradients: in a long run the model learns to fool soft ones.
 data:
   eps: {nuclear: 3.0}
   optimizer: {lr: 0.003}
@@ -10,5 +11,4 @@ defense:
   steps: 6
   stretch: {nuclear: 1.15}
   attack_defaults: # for what an attack of this name leaves null
-    pgd: {soft_gradients: true}
     pgdnucl: {soft_gradients: true, smoothing: 0.35, momentum: 0}
