@@ -134,7 +134,7 @@ class Defense(LightningModule):
         if self.robust_accuracy.has_wide_gap():
             self._warn(
                 f"the training attack leaves {unaudited:.0%} and Auto about {self.score:.0%}, so the model may be "
-                "hiding its gradients; if the gap stays, train with more steps or smoothing=0.2, and true gradients in Linf"
+                "hiding its gradients; if the gap stays, add steps or smoothing, and keep true gradients in Linf"
             )
 
     def _attack_batch(self, images: Tensor, labels: Tensor, batch_idx: int) -> None:
