@@ -93,7 +93,7 @@ def entry(module: Any, name: str) -> Iterator[str]:
     is_made_by_users = name not in ("Result", "Evaluation", "InputError", "Ball")
     yield f"### {name}"
     signature = f"{module.__name__}.{name}{call(item) if is_made_by_users else ''}"
-    yield f"```py\n{textwrap.fill(signature, 100, subsequent_indent='    ')}\n```"
+    yield f"```text\n{textwrap.fill(signature, 100, subsequent_indent='    ')}\n```"
     yield inspect.getdoc(item).partition("\nArgs:")[0].strip()
     if is_made_by_users and (rows := list(arguments(item))):
         yield table(("Argument", "Default", "Meaning"), rows)

@@ -19,7 +19,7 @@ def test_the_experiment_gives_the_papers_table_6(shared, unpacked, tmp_path):
     }
 
 
-@pytest.mark.parametrize("size", plan.SIZES)
+@pytest.mark.parametrize("size", ["small", pytest.param("full", marks=pytest.mark.slow)])
 def test_every_job_composes(size, tmp_path):
     from hydra import compose, initialize_config_module
 

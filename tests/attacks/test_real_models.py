@@ -108,7 +108,7 @@ class Layer(nn.Module):
     [
         (lambda x: (x * 255).round() / 255, lambda z: z, ("bpda", "zero_gradients")),
         (lambda x: x, lambda z: 1000 * z, ()),
-        (lambda x: x, lambda z: z + 0.05 * torch.randn_like(z), ("random",)),
+        pytest.param(lambda x: x, lambda z: z + 0.05 * torch.randn_like(z), ("random",), marks=pytest.mark.slow),
     ],
     ids=["rounding", "scaled", "noise"],
 )

@@ -144,7 +144,10 @@ def test_the_test_set_has_no_say():
 
 @pytest.mark.parametrize(
     "options",
-    ["defense=menet_adversarial defense.steps=1 defense.warmup=0.9", "defense.averaging=0.9 data.optimizer.name=sgd"],
+    [
+        pytest.param("defense=menet_adversarial defense.steps=1 defense.warmup=0.9", marks=pytest.mark.slow),
+        "defense.averaging=0.9 data.optimizer.name=sgd",
+    ],
 )
 def test_a_run_that_is_stopped_at_every_save_equals_an_unbroken_one(options, monkeypatch):
     whole = train(options, "whole")
