@@ -19,7 +19,9 @@ def against_autoattack() -> Iterator[list[object]]:
         *("Ours, s", "AutoAttack, s", "Ratio"),
     ]
     groups = {"tuned on": TUNED_ON, "held out": HELD_OUT, "unseen": UNSEEN}
-    for group, members in ((group, members) for group, members in groups.items() if members):
+    for group, members in groups.items():
+        if not members:  # There is no reference folder.
+            continue
         rows = []
         for victim in members:
             rows.append(_figures(victim))

@@ -66,14 +66,16 @@ class RobustAccuracy(nn.Module):
         self._sample = []
 
     def compute(self) -> float:
-        stood, stand = float(self._stood.compute()), float(self._stand.compute())
-        return float(self.under_attacks.compute()) * (min(1, stand / stood) if stood else 1)
+        return float(self.under_attacks.compute()) * self._share_left()
 
     def standard_error(self) -> float:
         """The part of it that comes from auditing only a sample."""
-        stood, stand = float(self._stood.compute()), float(self._stand.compute())
-        share = min(1, stand / stood) if stood else 1
+        share, stood = self._share_left(), float(self._stood.compute())
         return float(self.under_attacks.compute()) * sqrt(share * (1 - share) / max(1, stood))
+
+    def _share_left(self) -> float:
+        stood, stand = float(self._stood.compute()), float(self._stand.compute())
+        return min(1, stand / stood) if stood else 1
 
     def has_wide_gap(self) -> bool:
         stood, stand = int(self._stood.compute()), int(self._stand.compute())
