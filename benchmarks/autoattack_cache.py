@@ -22,7 +22,7 @@ def survivors(model: nn.Module, images: Tensor, labels: Tensor, norm: str, eps: 
 def outcomes(victim: inputs.Victim, norm: str, count: int, batch: int = 100) -> tuple[np.ndarray, float]:
     """Which images survive the standard version, and the seconds that it took on this machine."""
     eps, source = getattr(victim, norm), victim.source.replace(":", "-")
-    path = CACHE / f"autoattack-{source}-{norm}-{eps:.5f}-{count}-{inputs.DEVICE.type}.npz"
+    path = CACHE / f"autoattack-{source}-{norm}-{eps:.5f}-{count}-random-{inputs.DEVICE.type}.npz"
     if not path.exists():
         model, (images, labels) = victim.model(), victim.images(count)
         began = time.perf_counter()

@@ -42,7 +42,7 @@ def _run(*command: object) -> tuple[Run, str]:
 
 def _pgd(victim: Victim, count: int) -> tuple[object, ...]:
     model = ("model=custom", "model.factory=benchmarks.inputs.build", f"+model.args.source={victim.source}")
-    images = (*data.settings(victim.data), f"samples={count}", "subset=first")
+    images = (*data.settings(victim.data), f"samples={count}")
     return BIN / "tracenorm-attack", *model, *images, "attack=pgd", f"attack.eps={victim.linf}"
 
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 import tracenorm as tn
 from benchmarks import data, unseen
 from benchmarks.data import CACHE, REFERENCE, test_set
+from tracenorm.evaluation.selection import Selection
 from tracenorm.models.architectures import ARCHITECTURES
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -44,8 +45,10 @@ class Victim:
         return build(self.source)
 
     def images(self, count: int) -> tuple[Tensor, Tensor]:
-        """The first test images. A model without trained weights has its own predictions as labels."""
-        pixels, labels = (part[:count].to(DEVICE) for part in test_set(self.data))
+        """The random test images that `samples=count` draws. An untrained model's labels are its predictions."""
+        whole = test_set(self.data)
+        drawn = Selection().shuffled(len(whole[0]))[:count]
+        pixels, labels = (part[drawn].to(DEVICE) for part in whole)
         images = pixels / 255
         if self.source.startswith("untrained:"):
             labels = self.model()(images).argmax(1)

@@ -65,7 +65,7 @@ def against_auto() -> Iterator[list[object]]:
 
 def _peers(victim: Victim, norm: str, count: int) -> tuple[Tensor, float]:
     """Each image's smaller distance, and the faster peer's seconds. They are kept on disk, since they take minutes."""
-    path = CACHE / f"minimal-{victim.source.replace(':', '-')}-{norm}-{count}-{DEVICE.type}.npz"
+    path = CACHE / f"minimal-{victim.source.replace(':', '-')}-{norm}-{count}-random-{DEVICE.type}.npz"
     if not path.exists():
         model, (images, labels) = victim.model(), victim.images(count)
         distances, seconds = [], []

@@ -1,14 +1,16 @@
 """The norm of overlapping groups: that of the cheapest way to split a perturbation among them."""
 
-from typing import Protocol
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from tracenorm.geometry.ball import ratio
 from tracenorm.geometry.spectral import filter_singular_values
 
-SPLIT_ROUNDS = 60
+SPLIT_ROUNDS, FIRST_THRESHOLD, DECAY, RELAXATION = 36, 0.2, 0.92, 1.7
 
 
 class Groups(Protocol):
@@ -18,7 +20,6 @@ class Groups(Protocol):
     r: float
 
     def split(self, delta: Tensor) -> Tensor: ...
-    def merge(self, blocks: Tensor, like: Tensor) -> Tensor: ...
     def index(self, like: Tensor) -> Tensor: ...
     def coverage(self, like: Tensor) -> Tensor: ...
     def block_norm(self, blocks: Tensor) -> Tensor: ...
@@ -26,28 +27,52 @@ class Groups(Protocol):
 
 
 def cheapest_split(ball: Groups, delta: Tensor) -> Tensor:
-    """Douglas-Rachford on the split of delta among the groups. Every split that it visits is a valid bound."""
-    coverage = ball.coverage(delta)
-
-    def complete(blocks: Tensor) -> Tensor:
-        return blocks + ball.split(ratio(delta - ball.merge(blocks, delta), coverage))
-
+    """The cost of a split of delta among the groups, and so an upper bound on the norm."""
     blocks = _greedy_split(ball, delta)
-    cheapest = ball.block_norm(blocks)
+    greedy = ball.block_norm(blocks)
     if (ball.p, ball.r) != (1, 1):
-        return torch.minimum(cheapest, ball.block_norm(complete(torch.zeros_like(blocks))))
+        return torch.minimum(greedy, ball.block_norm(ball.split(ratio(delta, ball.coverage(delta)))))
     used = ball.split(delta).flatten(2).any(2)
-    weights = ball.weights_like(cheapest)
-    threshold = (0.1 * blocks.flatten(2).norm(dim=2) / weights).amax(1, keepdim=True) * weights
-    cut = threshold.expand_as(used)[used][:, None]
-    for round_ in range(SPLIT_ROUNDS):
-        split = complete(blocks)
-        if round_ % 10 == 9:
-            cheapest = torch.minimum(cheapest, ball.block_norm(split))
-        shrunk = torch.zeros_like(split)
-        shrunk[used] = filter_singular_values((2 * split - blocks)[used], lambda s: ratio((s - cut).relu(), s))
-        blocks = blocks + 1.5 * (shrunk - split)
-    return cheapest
+    weights = ball.weights_like(greedy)
+    scale = (blocks.flatten(2).norm(dim=2) / weights).amax(1).view(-1, 1, 1, 1)
+    splits = _Splits.of(ball, ratio(delta, scale), used)
+    # The search needs no float64, since its result is completed to an exact split.
+    found = _douglas_rachford(splits, ratio(blocks, scale)[used].float(), weights.expand_as(used)[used].float())
+    blocks[used] = splits.nearest(found.to(delta))
+    return torch.minimum(greedy, ball.block_norm(blocks * scale))
+
+
+class _Splits(NamedTuple):
+    """The (K, m, n) blocks that add up to some perturbations. Place 0 stands for the entries outside a group."""
+
+    places: Tensor
+    sums: Tensor
+    shares: Tensor
+
+    @staticmethod
+    def of(ball: Groups, delta: Tensor, used: Tensor) -> "_Splits":
+        places = ball.split(torch.arange(1, delta.numel() + 1, device=delta.device).view_as(delta))[used].flatten()
+        counts = torch.bincount(places, minlength=delta.numel() + 1)[1:]
+        return _Splits(places, pad(delta.flatten(), (1, 0)), pad(1 / counts.clamp(min=1).to(delta), (1, 0)))
+
+    def nearest(self, blocks: Tensor) -> Tensor:
+        missing = self.sums.index_add(0, self.places, blocks.flatten().to(self.sums), alpha=-1).mul_(self.shares)
+        return blocks + missing.to(blocks).index_select(0, self.places).view_as(blocks)
+
+
+def _douglas_rachford(splits: _Splits, blocks: Tensor, weights: Tensor) -> Tensor:
+    """Towards the split with the least weighted sum of nuclear norms. A falling threshold saves rounds."""
+    threshold = FIRST_THRESHOLD * weights[:, None]
+    for _ in range(SPLIT_ROUNDS):
+        split = splits.nearest(blocks)
+        shrunk = filter_singular_values(blocks.lerp(split, 1 + DECAY), partial(_kept_above, threshold))
+        blocks = split.lerp(blocks, DECAY).add_(shrunk - split, alpha=RELAXATION)
+        threshold = threshold * DECAY
+    return blocks
+
+
+def _kept_above(threshold: Tensor, values: Tensor) -> Tensor:
+    return (1 - threshold / values).clamp_(min=0)
 
 
 def _greedy_split(ball: Groups, delta: Tensor) -> Tensor:
