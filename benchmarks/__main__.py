@@ -4,6 +4,7 @@ import argparse
 import json
 import re
 import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 
 from benchmarks import attacks, commands, menet, minimal, sets, table, training, zoo
@@ -11,7 +12,12 @@ from benchmarks.data import CACHE, REFERENCE
 from benchmarks.inputs import DEVICE
 from benchmarks.timing import Line, Run
 
-TABLES = {"zoo": zoo.against_autoattack, "minimal": minimal.against_peers, "curves": minimal.against_auto}
+TABLES: dict[str, Callable[[], Iterator[list[object]]]] = {
+    "zoo": zoo.against_autoattack,
+    "minimal": minimal.against_peers,
+    "curves": minimal.against_auto,
+    "interfaces": commands.interfaces,
+}
 
 
 def main() -> None:

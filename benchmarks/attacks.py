@@ -13,6 +13,7 @@ from benchmarks import autoattack_cache
 from benchmarks.inputs import DEVICE, IMAGENET, RESNET4B, RESNET18, RESNET20, SMALLCNN, UNTUNED, Victim
 from benchmarks.peers import PEERS, Peer
 from benchmarks.timing import FLOAT32, OURS, Line, Row, Run, race, seconds_of
+from tracenorm.runtime import native_bfloat16
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,8 @@ def contenders(
 
 
 def ours(attack: Any, model: nn.Module, images: Tensor, labels: Tensor, **call: Any) -> dict[str, Callable[[], Any]]:
-    sides = {OURS: attack} | ({FLOAT32: replace(attack, precision="float32")} if attack.precision == "auto" else {})
+    halves = attack.precision == "auto" and native_bfloat16(DEVICE)
+    sides = {OURS: attack} | ({FLOAT32: replace(attack, precision="float32")} if halves else {})
     return {name: partial(each, model, images, labels, **call) for name, each in sides.items()}
 
 
@@ -126,7 +128,8 @@ def scorer(attack: Any, images: Tensor, labels: Tensor, targets: Tensor | None =
 
 
 def attack_row(name: str, victim: Victim, count: int, *tags: str, note: str = "", **changes: Any) -> Row:
-    setting = SETTINGS[name]
+    """With the tag "checked", our side gets a model that an earlier call has checked."""
+    setting = replace(SETTINGS[name], steps=changes.get("steps", SETTINGS[name].steps))
     work = name + (f"-{setting.steps}" if name not in ("FGSM", "FGM", "DeepFool", "C&W", "JSMA") else "") + note
 
     def run() -> Line:
@@ -135,7 +138,7 @@ def attack_row(name: str, victim: Victim, count: int, *tags: str, note: str = ""
         targets = (labels + 1) % 10 if name == "JSMA" else None
         # ART is slower than the others at every size, so the larger models are spared its trial.
         peers = {key: peer for key, peer in PEERS[name].items() if key != "ART" or victim is SMALLCNN}
-        sides = ours(attack, model, images, labels, targets=targets)
+        sides = ours(attack, _checked(attack, victim) if "checked" in tags else model, images, labels, targets=targets)
         # These drop finished images, so their batches shrink and had better start large.
         batch = (
             256
@@ -150,6 +153,12 @@ def attack_row(name: str, victim: Victim, count: int, *tags: str, note: str = ""
         return Line(work, f"{victim.name}, {count}", runs, measure, list(tags))
 
     return f"{work} {victim.name} {count}", run
+
+
+def _checked(attack: tn.Attack, victim: Victim) -> Any:
+    reference = tn.ReferenceModel(victim.model())
+    attack(reference, *victim.images(8))
+    return reference
 
 
 def auto_row(victim: Victim, norm: str, count: int) -> Row:
@@ -208,6 +217,8 @@ def full() -> Iterator[Row]:
         yield attack_row(name, RESNET4B, 10_000)
     for name in ("PGD", "FGSM"):
         yield attack_row(name, RESNET18, 1)
+    yield attack_row("FGSM", RESNET18, 1, "checked", note=", a checked model")
+    yield attack_row("Square", RESNET4B, 100, steps=2000)
     for count in (1000, 10_000):
         yield attack_row("PGD", RESNET4B, count)
     yield attack_row("FWnucl", RESNET20, 100, note=", full strength", early_stop=False)
@@ -215,6 +226,6 @@ def full() -> Iterator[Row]:
     yield attack_row("FWnucl", IMAGENET, 16, note=", full strength", early_stop=False)
     for victim in UNTUNED:
         yield attack_row("PGD", victim, 4 if victim.data == "photos" else 8, note=", full strength", early_stop=False)
-    for victim, linf, l2 in ((RESNET18, 30, 20), (RESNET4B, 200, 200), (SMALLCNN, 100, 50)):
+    for victim, linf, l2 in ((RESNET4B, 100, 100), (SMALLCNN, 50, 50)):
         yield auto_row(victim, "linf", linf)
         yield auto_row(victim, "l2", l2)

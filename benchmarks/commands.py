@@ -40,10 +40,14 @@ def _run(*command: object) -> tuple[Run, str]:
     return Run(float(seconds), int(kilobytes) / 2**10), " ".join(printed)
 
 
-def _pgd(victim: Victim, count: int) -> tuple[object, ...]:
+def _attacking(victim: Victim, count: int) -> tuple[object, ...]:
     model = ("model=custom", "model.factory=benchmarks.inputs.build", f"+model.args.source={victim.source}")
     images = (*data.settings(victim.data), f"samples={count}")
-    return BIN / "tracenorm-attack", *model, *images, "attack=pgd", f"attack.eps={victim.linf}"
+    return BIN / "tracenorm-attack", *model, *images
+
+
+def _pgd(victim: Victim, count: int) -> tuple[object, ...]:
+    return *_attacking(victim, count), "attack=pgd", f"attack.eps={victim.linf}"
 
 
 def _attack_command(victim: Victim, count: int, folder: str) -> Run:
@@ -76,14 +80,23 @@ def sweep_row(count: int) -> Row:
     return "Command sweep", run
 
 
-def overhead_row(count: int) -> Row:
-    def run() -> Line:
-        call = partial(tn.PGD(RESNET18.linf), RESNET18.model(), *RESNET18.images(count))
-        with TemporaryDirectory() as folder:
-            runs = {OURS: _attack_command(RESNET18, count, folder), "our Python call": Run(seconds_of(call))}
-        return Line("`tracenorm-attack attack=pgd`", f"{RESNET18.name}, {count}", runs)
-
-    return "Command overhead", run
+def interfaces(victim: Victim = RESNET4B) -> Iterator[list[object]]:
+    """Each kind of work as a call of the attack, through `evaluate`, and as a whole command."""
+    works = {
+        "PGD-20": (tn.PGD(victim.linf), ("attack=pgd", f"attack.eps={victim.linf}"), 1000),
+        "FWnucl-20": (tn.FWNucl(victim.nuclear), ("attack=fwnucl", f"attack.eps={victim.nuclear}"), 1000),
+        "`Auto` in Linf": (tn.Auto(victim.linf), (f"threats={{linf:{victim.linf}}}",), 500),
+        "`Auto`, nuclear": (tn.Auto(1, norm="nuclear"), ("threats={nuclear:1}",), 200),
+        "`MinNorm` in L2": (tn.MinNorm(norm="l2"), ("threats={l2:null}",), 100),
+    }
+    yield ["Work", "Images", "The attack's call, s", "`evaluate`, s", "The command, s"]
+    for name, (attack, words, most) in works.items():
+        for count in (10, most):
+            model, batch = victim.model(), victim.images(count)
+            calls = partial(attack, model, *batch), partial(tn.evaluate, model, batch, attacks=attack, progress=False)
+            with TemporaryDirectory() as folder:
+                command = _run(*_attacking(victim, count), *words, f"hydra.run.dir={folder}")[0].seconds
+            yield [name, count, *(f"{seconds:.2g}" for seconds in (*map(seconds_of, calls), command))]
 
 
 def alone_row(program: str, *arguments: str) -> Row:
@@ -108,7 +121,5 @@ def full() -> Iterator[Row]:
     yield alone_row("report", "FOLDER")
     yield alone_row("train", "trainer.max_epochs=1", "hydra.run.dir=FOLDER")
     yield attack_row(RESNET18, 500)
-    for count in (1000, 10_000):
-        yield attack_row(RESNET4B, count)
+    yield attack_row(RESNET4B, 10_000)
     yield sweep_row(2000)
-    yield overhead_row(6000)

@@ -45,10 +45,12 @@ class Victim:
         return build(self.source)
 
     def images(self, count: int) -> tuple[Tensor, Tensor]:
-        """The random test images that `samples=count` draws. An untrained model's labels are its predictions."""
-        whole = test_set(self.data)
-        drawn = Selection().shuffled(len(whole[0]))[:count]
-        pixels, labels = (part[drawn].to(DEVICE) for part in whole)
+        """The random test images that `samples=count` draws."""
+        return self.images_at(Selection().shuffled(len(test_set(self.data)[0]))[:count].tolist())
+
+    def images_at(self, places: list[int]) -> tuple[Tensor, Tensor]:
+        """A model without trained weights has its own predictions as labels."""
+        pixels, labels = (part[places].to(DEVICE) for part in test_set(self.data))
         images = pixels / 255
         if self.source.startswith("untrained:"):
             labels = self.model()(images).argmax(1)

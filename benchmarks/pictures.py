@@ -19,7 +19,7 @@ Panel = tuple[str, Tensor]
 
 
 def _perturbation(victim: Victim, attack: tn.Attack) -> Tensor:
-    image, label = (part[PHOTO:] for part in victim.images(PHOTO + 1))
+    image, label = victim.images_at([PHOTO])
     delta = (attack(victim.model(), image, label).images - image)[0]
     # A few extreme pixels would leave the rest grey.
     return (0.5 + delta / (2 * delta[delta != 0].abs().quantile(0.99))).clamp(0, 1)
@@ -74,7 +74,7 @@ def draw(panels: Sequence[Panel], path: Path) -> None:
 
 def draw_norms(path: Path) -> None:
     """The smallest fooling change of one digit in three norms."""
-    image, label = (part[DIGIT:] for part in SMALLCNN.images(DIGIT + 1))
+    image, label = SMALLCNN.images_at([DIGIT])
     figure = Figure((7, 5.4), layout="constrained")
     rows = figure.subplots(3, 4, width_ratios=(1, 1, 1, 1.3))
     for (clean, attacked, change, spectrum), norm in zip(rows, ("Linf", "L2", "nuclear"), strict=True):
@@ -104,4 +104,4 @@ if __name__ == "__main__":
     if (chosen := parser.parse_args().picture) == "nuclear":
         draw_norms(IMAGES / "nuclear.png")
     else:
-        draw([("clean", IMAGENET.images(PHOTO + 1)[0][PHOTO]), *pictures[chosen]()], IMAGES / f"{chosen}.jpg")
+        draw([("clean", IMAGENET.images_at([PHOTO])[0][0]), *pictures[chosen]()], IMAGES / f"{chosen}.jpg")

@@ -3,6 +3,8 @@
 import argparse
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from math import inf
 from unittest.mock import patch
 
 import torch
@@ -10,8 +12,9 @@ from torch import Tensor, nn
 
 import tracenorm as tn
 from benchmarks.autoattack_cache import survivors
-from benchmarks.inputs import DEVICE, RESNET4B, RESNET18, RESNET20, SMALLCNN, ZOO_WITH_GRADIENTS
+from benchmarks.inputs import DEVICE, HELD_OUT, RESNET4B, RESNET18, RESNET20, SMALLCNN, UNSEEN, ZOO_WITH_GRADIENTS
 from benchmarks.table import print_rows
+from tracenorm.attacks import square
 from tracenorm.attacks.auto import stages
 from tracenorm.attacks.loop import early_stopping
 
@@ -47,6 +50,18 @@ def giving_up() -> Lines:
             passes = (f"{float(result.passes.double().mean()):.0f}" for result in (quick, patient))
             cells.append(f"{int((patient.success & ~quick.success).sum())} ({', '.join(passes)})")
         yield [f"{victim.name}, {count}", *cells]
+
+
+def giving_up_in_square() -> Lines:
+    yield ["Model", "Fall after step 200", "Lost", "Passes", "Without giving up"]
+    for victim in (*HELD_OUT, *UNSEEN):
+        attack = partial(tn.Square(victim.linf), victim.model(), *victim.images(100))
+        quick = attack()
+        with patch.object(square, "LEAST_RISES", inf):
+            patient = attack()
+        counts = (patient.success & (patient.first_success_step > 200), patient.success & ~quick.success)
+        passes = (f"{float(result.passes.double().mean()):.0f}" for result in (quick, patient))
+        yield [victim.name, *(int(each.sum()) for each in counts), *passes]
 
 
 def without_each_stage() -> Lines:
@@ -111,7 +126,7 @@ def false_defences() -> Lines:
 
 
 if __name__ == "__main__":
-    makers = (schedules, giving_up, without_each_stage, nuclear, madry, false_defences)
+    makers = (schedules, giving_up, giving_up_in_square, without_each_stage, nuclear, madry, false_defences)
     tables = {table.__name__.replace("_", "-"): table for table in makers}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.strength", description=__doc__)
     parser.add_argument("table", choices=tables)

@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.inputs import DEVICE, RESNET18
 from benchmarks.timing import FLOAT32, OURS, Line, seconds_of
-from tracenorm.runtime import ReferenceModel
+from tracenorm.runtime import ReferenceModel, native_bfloat16
 
 MANUAL = Path(__file__).parents[1] / "docs/benchmarks.md"
 HEADER = (
@@ -45,14 +45,16 @@ def print_rows(rows: Iterable[Sequence[object]]) -> None:
 
 def summary(lines: Sequence[Line]) -> Iterator[str]:
     device = torch.cuda.get_device_name() if DEVICE.type == "cuda" else f"{torch.get_num_threads()} threads of {_cpu()}"
-    yield f"Measured on {device}, with torch {torch.__version__}."
+    halves = native_bfloat16(DEVICE)
+    yield f"Measured on {device}, {'with' if halves else 'without'} bfloat16, on torch {torch.__version__}."
     for tag in ("robust", "undefended"):
         if tagged := [line for line in lines if tag in line.tags]:
             mean, float32 = (
                 geometric_mean(line.ratio(side) or line.ratio() for line in tagged) for side in (OURS, FLOAT32)
             )
-            yield f"Geometric mean of {len(tagged)} rows on {tag} models: **{mean:.1f}**, and {float32:.1f} in float32."
-    for precision in ("float32", "bfloat16"):
+            without = f", and {float32:.1f} in float32" if halves else ""
+            yield f"Geometric mean of {len(tagged)} rows on {tag} models: **{mean:.1f}**{without}."
+    for precision in ("float32", "bfloat16") if halves else ("float32",):
         products, model = _rates(precision)
         yield f"In {precision}, ResNet-18's passes run at {model:.0f} GFLOP/s, and matrix products at {products:.0f}."
 

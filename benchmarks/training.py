@@ -27,6 +27,7 @@ from tracenorm.data import prepare
 from tracenorm.data.module import ImageDataModule
 from tracenorm.models.architectures import ARCHITECTURES
 from tracenorm.models.menet import MENet
+from tracenorm.runtime import native_bfloat16
 from tracenorm.training import NFGSM, Adversarial, Defense, Optimization, Trades, speed_up
 
 Batches = list[tuple[Tensor, Tensor]]
@@ -116,7 +117,8 @@ def _batches(victim: inputs.Victim, steps: int, size: int) -> Batches:
 
 
 def _sides(build: Callable[..., Defense], loss: Loss, model: nn.Module, batches: Batches) -> dict[str, Callable]:
-    sides = {name: partial(fit, build, model, batches, how) for name, how in ((OURS, "auto"), (FLOAT32, "float32"))}
+    precisions = {OURS: "auto"} | ({FLOAT32: "float32"} if native_bfloat16(DEVICE) else {})
+    sides = {name: partial(fit, build, model, batches, precision) for name, precision in precisions.items()}
     return sides | {"plain loop": partial(plain_loop, loss, model, batches)}
 
 

@@ -183,3 +183,16 @@ def test_only_images_out_of_reach_are_given_up(attack):
     assert (needed > 1.3).any()
     assert (result.passes[needed > 1.3] < 1.2 * attack.steps).all()
     assert (result.passes[(needed > 1) & (needed < 1.15)] > 2 * attack.steps).all()
+
+
+def test_square_gives_up_only_images_out_of_reach_and_none_behind_a_flat_output():
+    model, images, labels = linear(2, 60)
+    normals = (model[1].weight[1 - labels] - model[1].weight[labels]).view_as(images)
+    attack = tn.Square(0.002, 600, p_init=0.1)
+    needed = model(images).diff().abs()[:, 0] / dual_norm(normals, "linf") / attack.eps
+    result = attack(model, images, labels)
+    assert torch.equal(result.success, replace(attack, early_stop=False)(model, images, labels).success)
+    assert result.success.any() and result.passes[result.robust & (needed < 1.15)].min() > 450
+    assert (needed > 4).any() and (result.passes[needed > 4] < 300).all()
+    flat = attack(lambda x: 5 * model(x).diff().sign() * torch.tensor([-1, 1]), images, labels)
+    assert (flat.passes[flat.robust] > 600).all()

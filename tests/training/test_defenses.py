@@ -97,10 +97,12 @@ def test_weight_perturbation_takes_the_smoothed_loss_and_its_gradient_at_moved_w
 
 def test_stretch_widens_only_the_training_radius_of_its_norm(batch, linear):
     attacks = [PGD(0.01, 3), PGD(0.02, 3, norm="l2")]
-    defence = Adversarial(linear, attacks, warmup=0, stretch={"linf": 1.5})
+    defence = Adversarial(linear, attacks, warmup=0, stretch={"Linf": 1.5, "nuclear": 2})
     linf, l2 = (defence.examples(*batch) - batch[0]).flatten(1).tensor_split(2)
     assert (linf.abs().max().item(), l2.norm(dim=1).max().item()) == pytest.approx((0.015, 0.02), rel=1e-3)
     assert [attack.eps for attack in (*defence.validation, *defence.audits)] == [0.01, 0.02] * 2
+    with pytest.raises(InputError, match=r"nuklear.* is unknown"):
+        Adversarial(linear, attacks, stretch={"nuklear": 1.5})
 
 
 def test_attacks_share_a_batch(batch, linear):

@@ -14,7 +14,7 @@ from tracenorm.attacks.loop import Rule
 from tracenorm.attacks.loop.attack import Attack
 from tracenorm.attacks.loop.batch import Batch
 from tracenorm.attacks.loop.gradients import Reading
-from tracenorm.attacks.loop.losses import Loss
+from tracenorm.attacks.loop.losses import Loss, margin
 from tracenorm.attacks.loop.run import run
 from tracenorm.attacks.loop.search import Search
 from tracenorm.errors import InputError
@@ -25,6 +25,7 @@ _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 RACING_COPIES, CHECKPOINTS, OPTIMISM = 16, (64, 192, 576, 1728), 1.3
 COARSE_PROPOSALS = 200
 """Later proposals gain less than bfloat16's rounding error, so the reference model weighs them."""
+LEG_GROWTH, LATE_GAIN, LEAST_RISES = 1.3, 1.5, 10
 
 
 def window(like: Tensor, tall: Tensor | int, wide: Tensor | int, where: Tensor) -> Tensor:
@@ -38,8 +39,8 @@ def window(like: Tensor, tall: Tensor | int, wide: Tensor | int, where: Tensor) 
     return rows[:, None, :, None] & columns[:, None, None, :]
 
 
-def _exact(batch: Batch) -> Batch:
-    return replace(batch, runner=batch.search.exact_runner, noise=batch.noise.fork("fine"))
+def _exact(batch: Batch, tag: object = "fine") -> Batch:
+    return replace(batch, runner=batch.search.exact_runner, noise=batch.noise.fork(tag))
 
 
 class RandomSearch(Rule):
@@ -52,7 +53,18 @@ class RandomSearch(Rule):
     def search(self, batch: Batch, proposals: int) -> None:
         self._start(batch, self.first_guess(batch))
         self._leg(batch, min(proposals, COARSE_PROPOSALS))
-        self._leg(_exact(batch), proposals)
+        while self.proposed < proposals and len(self.places):
+            if batch.search.stops_early and batch.criterion is margin:
+                self.take((~self._out_of_reach(proposals)).nonzero()[:, 0])
+            self._leg(_exact(batch, self.proposed), min(proposals, ceil(LEG_GROWTH * self.proposed)))
+
+    def _out_of_reach(self, proposals: int) -> Tensor:
+        """Where the margin lacks more than all of its rise so far, and half as much again, per tripling of the steps.
+
+        A loss that has seldom risen is flat or coarse, and may yet jump.
+        """
+        reach = LATE_GAIN * (self.loss - self.first_loss) * log(proposals / self.proposed, 3)
+        return (self.loss + reach < 0) & (self.rises >= LEAST_RISES)
 
     def race(self, batch: Batch, proposals: int, start: Tensor | None = None) -> None:
         """In fewer steps, since most proposals fail, and only while the loss rises fast enough to reach 0 in time."""
@@ -70,6 +82,7 @@ class RandomSearch(Rule):
 
     def _start(self, batch: Batch, start: Tensor) -> None:
         self.places, self.proposed = torch.arange(len(batch.rows), device=batch.rows.device), 0
+        self.rises = torch.zeros_like(self.places)
         self.begin(batch, start)
 
     def _leg(self, batch: Batch, end: int) -> None:
@@ -88,6 +101,10 @@ class RandomSearch(Rule):
             loss, best = loss.nan_to_num(-torch.inf).view(self.copies, -1).max(0)
             places = best * len(best) + torch.arange(len(best), device=best.device)
             loss, images = loss.repeat(self.copies), images[places.repeat(self.copies)]
+        if step == self.proposed == 0:
+            self.first_loss = loss
+        if step:
+            self.rises = self.rises + (loss > self.loss)
         self.current = images.where(per_image(loss > self.loss), self.current)
         self.loss = torch.fmax(loss, self.loss)
         self.images = self.propose(batch, self.proposed + step * self.copies)

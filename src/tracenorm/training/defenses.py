@@ -12,6 +12,7 @@ from torch.nn.functional import cross_entropy, kl_div
 from tracenorm.attacks import FGSM, Attack
 from tracenorm.attacks.gradient import Restarted
 from tracenorm.errors import InputError, non_negative
+from tracenorm.geometry import as_ball
 from tracenorm.runtime import ReferenceModel, native_bfloat16
 from tracenorm.runtime.isolation import evaluating
 from tracenorm.training.module import Defense
@@ -49,7 +50,11 @@ class Adversarial(Defense):
         self.weight_perturbation = non_negative("weight_perturbation", weight_perturbation)
         if not isinstance(stretch, Mapping | None):
             raise InputError(f"stretch={stretch} names no norm; give factors by norm, as in {{nuclear:1.15}}.")
-        self.stretch = {norm: non_negative("stretch", factor) for norm, factor in (stretch or {}).items()}
+        own = {attack.describe()["norm"] for attack in attacks}
+        self.stretch = {
+            norm if norm in own else as_ball(norm).name: non_negative("stretch", factor)
+            for norm, factor in (stretch or {}).items()
+        }
         if not self.validation:
             self.validation, self.audits = attacks, short_autos(attacks)
         self.attacked = ReferenceModel(model)
