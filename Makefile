@@ -10,16 +10,18 @@ FORM ?= quick
 
 install: .venv/.installed
 
-.venv/.installed: pyproject.toml
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[timm]'
 	touch $@
 
 # The peers after --no-deps pin old packages that their attacks do not use.
-.venv/.test: .venv/.installed
+.venv/.test: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[test]'
 	$(BIN)/pip install --quiet --no-deps torchattacks
-	touch $@
+	touch $@ .venv/.installed
 
 .venv/.bench: .venv/.installed
 	$(BIN)/pip install --quiet --editable '.[bench]'
@@ -39,7 +41,7 @@ demo: install
 		checkpoint=$(DEMO)/models/1,$(DEMO)/models/0,$(DEMO)/models/2
 
 test: .venv/.test
-	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 
 lint: .venv/.test
 	$(BIN)/ruff check .

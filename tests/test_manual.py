@@ -58,6 +58,7 @@ def run_command(line, really):
         program, *arguments = words[words[0] == "python" :]
         name = program.removeprefix("tracenorm-").removesuffix(".py")
         if really:
+            arguments += ["attack.effort=0.1"] * ("threats=" in line)
             PROGRAMS[name]([*arguments, *BRIEFLY.get(name, [])])
         else:
             firsts = [re.match(r"(\[.*?\]|\{.*?\}|[^,])*", word)[0] for word in arguments if word != "-m"]

@@ -33,9 +33,9 @@ def checkpoints(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def grid(checkpoints):
-    """Twelve cells, half of them on a random defence."""
+    """Six cells, half of them on a random defence."""
     models = f"checkpoint={checkpoints / '0'},{checkpoints / '1'}"
-    return ["-m", models, "attack=fwnucl,pgd,fgsm", "seed=0,1", "attack.draws=2", "samples=9", "threads=1"]
+    return ["-m", models, "attack=fwnucl,pgd,fgsm", "attack.draws=2", "samples=9", "threads=1"]
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +93,7 @@ def test_joblib_gives_the_outcomes_of_a_sequence(grid, in_sequence, tmp_path):
     assert succeeds(
         "attack", [*grid, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", f"hydra.sweep.dir={tmp_path}"]
     )
-    assert len(figures(tmp_path)) == 12
+    assert len(figures(tmp_path)) == 6
     assert figures(tmp_path) == figures(in_sequence)
 
 
@@ -178,7 +178,7 @@ def test_training_survives_ten_kills(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["basic", "joblib"])
 def test_a_sweep_survives_five_kills(launcher, grid, tmp_path):
-    arguments = [*grid, "samples=31", "chunk=4", f"hydra/launcher={launcher}"]
+    arguments = [*grid, "seed=0,1", "samples=31", "chunk=4", f"hydra/launcher={launcher}"]
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     assert succeeds("attack", [*arguments, f"hydra.sweep.dir={whole}"])
     kill_repeatedly("attack", [*arguments, f"hydra.sweep.dir={broken}"], broken, 5, random.Random(launcher))

@@ -77,7 +77,7 @@ def accuracy(folder, halves, factory="train_networks.small"):
 
 @pytest.mark.parametrize("defense", sorted(path.stem for path in (ROOT / "conf/defense").glob("*.yaml")))
 def test_every_defence_learns_with_a_custom_model_and_describes_itself(defense, halves):
-    folder = train(f"defense={defense} model.factory=train_networks.Viewing seed=3")
+    folder = train(f"defense={defense} model.factory=train_networks.Viewing seed=3 trainer.check_val_every_n_epoch=3")
     assert accuracy(folder, halves, "train_networks.Viewing") >= 0.9
     header = read_header(folder / "checkpoints/best.ckpt")
     assert (header["defense"]["name"], header["defense"]["seed"]) == (defense, 3)
