@@ -97,7 +97,7 @@ def _details(summary: Summary) -> Iterator[RenderableType]:
     yield from _classes(summary)
     notes = [f"{head}: {text}" for head, text in _KEY.items() if head in used]
     if any(row.eps is None for row in summary.rows):
-        notes.append("any distance: the images that count as robust there are those that the attack never fooled.")
+        notes.append("any distance: robust counts the images never fooled, and Auto gain is at the median distance.")
     notes += [f"{flag}: {meaning(flag)}" for flag in sorted({flag for row in summary.rows for flag in found(row)})]
     if not all(row.trusted for row in summary.rows):
         notes.append("A figure marked (?) is untrusted: for the reason found, the true accuracy may be far lower.")
