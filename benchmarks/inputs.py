@@ -45,8 +45,12 @@ class Victim:
         return build(self.source)
 
     def images(self, count: int) -> tuple[Tensor, Tensor]:
-        """The random test images that `samples=count` draws."""
-        return self.images_at(Selection().shuffled(len(test_set(self.data)[0]))[:count].tolist())
+        """The random test images that `samples=count` draws. A single one must be correctly classified."""
+        drawn = Selection().shuffled(len(test_set(self.data)[0])).tolist()
+        if count > 1:
+            return self.images_at(drawn[:count])
+        singles = (self.images_at([place]) for place in drawn)
+        return next((image, label) for image, label in singles if self.model()(image).argmax(1) == label)
 
     def images_at(self, places: list[int]) -> tuple[Tensor, Tensor]:
         """A model without trained weights has its own predictions as labels."""
