@@ -53,13 +53,14 @@ def giving_up() -> Lines:
 
 
 def giving_up_in_square() -> Lines:
-    yield ["Model", "Fall after step 200", "Lost", "Passes", "Without giving up"]
+    yield ["Model", f"Fall after step {square.COARSE_PROPOSALS}", "Lost", "Passes", "Without giving up"]
     for victim in (*HELD_OUT, *UNSEEN):
         attack = partial(tn.Square(victim.linf), victim.model(), *victim.images(100))
         quick = attack()
         with patch.object(square, "LEAST_RISES", inf):
             patient = attack()
-        counts = (patient.success & (patient.first_success_step > 200), patient.success & ~quick.success)
+        late = patient.first_success_step > square.COARSE_PROPOSALS
+        counts = (patient.success & late, patient.success & ~quick.success)
         passes = (f"{float(result.passes.double().mean()):.0f}" for result in (quick, patient))
         yield [victim.name, *(int(each.sum()) for each in counts), *passes]
 
