@@ -1,4 +1,4 @@
-# Two steps from the clean image find most of what Auto does, and leave the time for more epochs.
+# Two steps from the clean image are weaker than Auto, but leave the time for more epochs.
 data:
   optimizer: {name: adamw, lr: 0.005, weight_decay: 0.02}
   batch_size: 64
