@@ -102,3 +102,15 @@ def test_the_figure_is_right_or_untrusted(name, attack):
     assert result.clean_correct.float().mean() > 0.95
     assert not result.trusted or result.robust_accuracy == pytest.approx(truth, abs=0.051)
     assert result.trusted or name not in REPAIRED
+
+
+def test_a_threshold_just_outside_the_ball_is_no_fault():
+    """Madry's LeNet learns one. The waves within the ball make the check look closely."""
+
+    def thresholded(images, net):
+        change = (images - 0.5).abs()
+        return net(images + 0.05 * torch.sin(torch.linspace(10, 40, 8) * images) + 50 * (change - 0.2501).relu())
+
+    images = torch.full_like(linear()[1][:8], 0.5)
+    model = tn.ReferenceModel(Around(thresholded, linear()[0]))
+    assert not tn.Auto(0.25, effort=0.05)(model, images, model.predict(images)).flags

@@ -118,6 +118,7 @@ class _Segments:
         start, end = ((images + scale * self.noise.signs(*images.shape[1:])).clamp(0, 1) for _ in range(2))
         # It lies away from the corners, where a pixel's bounds and a layer's kinks may coincide.
         self.start, self.step = start.lerp(end, (1 - length) / 3), length * (end - start)
+        self.clean = images
         self.mix: Tensor | None = None
         self.slopes: list[Tensor] = []
         self.intervals = 1
@@ -147,8 +148,10 @@ class _Segments:
         """Ripples average out over many points, but an attack's step has only one gradient to go by."""
         if self.intervals == 1:
             return False
-        start = self.start[:STEADY_POINTS]
-        near = start + (self.noise.uniform(*start.shape[1:])[:STEADY_POINTS] - 0.5) / 255
+        start, clean = self.start[:STEADY_POINTS], self.clean[:STEADY_POINTS]
+        # Adversarial training can put a threshold just outside the ball, where no attack meets it.
+        inward = torch.where((start > clean) | (start == 1), -1, 1)
+        near = start + inward * self.noise.uniform(*start.shape[1:])[:STEADY_POINTS] * (0.5 / 255)
         return bool(cosines(self.read(start)[1], self.read(near)[1]).median() < STEADY)
 
     def read(self, images: Tensor) -> tuple[Tensor, Tensor]:
