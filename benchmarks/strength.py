@@ -92,7 +92,7 @@ def nuclear() -> Lines:
 def madry() -> Lines:
     """The better Madry model of `make paper`."""
     model = tn.load("outputs/paper/small/models/mnist-smallcnn-madry/checkpoints/best.ckpt").requires_grad_(False)
-    images, labels = SMALLCNN.images(500)
+    images, labels = SMALLCNN.images(100)
     ours = tn.Auto(0.3)(model.to(DEVICE), images, labels)
     theirs = ~survivors(model, images, labels, "linf", 0.3)
     yield ["Clean", "`Auto`", "AutoAttack", "Both"]

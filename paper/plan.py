@@ -31,16 +31,17 @@ class Size:
 
 def _small_models() -> Iterator[tuple[str, list[str]]]:
     adam = ["data.optimizer.lr=0.002", "data.batch_size=64"]
-    for model, epochs, steps in (("smallcnn", 6, 10), ("lenet", 4, 7)):
+    for model, epochs, steps in (("smallcnn", 4, 8), ("lenet", 3, 7)):
         yield f"mnist-{model}-madry", [f"trainer.max_epochs={epochs}", f"defense.steps={steps}", *adam]
         yield f"mnist-{model}-menet", ["trainer.max_epochs=4", "defense.menet.keep=[0.8,1]", *adam]
         yield f"mnist-{model}-standard", ["trainer.max_epochs=3", *adam]
-    short = ["trainer.max_epochs=2", "data.optimizer.name=adamw", "data.optimizer.weight_decay=0.01"]
+    adamw = ["data.optimizer.name=adamw", "data.optimizer.weight_decay=0.01"]
+    resnet = ["model.width=16", "trainer.max_epochs=6", "data.optimizer.lr=0.01", *adamw]
     for defense in DEFENSES:
         steps = ["defense.steps=2"] if defense == "madry" else []
-        yield f"cifar10-resnet18-{defense}", ["model.width=16", "data.optimizer.lr=0.01", *short, *steps]
+        yield f"cifar10-resnet18-{defense}", [*resnet, *steps]
     for model in ("lenet", "smallcnn"):
-        yield f"cifar10-{model}-standard", ["data.optimizer.lr=0.002", *short]
+        yield f"cifar10-{model}-standard", ["trainer.max_epochs=3", "data.optimizer.lr=0.002", *adamw]
 
 
 def _full_models() -> Iterator[str]:
