@@ -119,6 +119,7 @@ UNTUNED = (
     Victim("ImageNet DenseNet121", "timm:densenet121.tv_in1k", "photos", 4 / 255, robust=False),
     Victim("Untrained DenseNet121", "untrained:densenet121", "cifar10", 8 / 255, robust=False),
     Victim("Untrained GoogLeNet", "untrained:googlenet", "cifar10", 8 / 255, robust=False),
+    Victim("Untrained WideResNet", "untrained:wideresnet", "cifar10", 8 / 255, robust=False),
 )
 
 

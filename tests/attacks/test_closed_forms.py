@@ -194,5 +194,8 @@ def test_square_gives_up_only_images_out_of_reach_and_none_behind_a_flat_output(
     assert torch.equal(result.success, replace(attack, early_stop=False)(model, images, labels).success)
     assert result.success.any() and result.passes[result.robust & (needed < 1.15)].min() > 450
     assert (needed > 4).any() and (result.passes[needed > 4] < 300).all()
+    fell = result.first_success_step > 0
+    assert (result.first_success_step > 200).any()
+    assert (result.first_success_step[fell] > 0.8 * result.passes[fell] - 5).all()
     flat = attack(lambda x: 5 * model(x).diff().sign() * torch.tensor([-1, 1]), images, labels)
     assert (flat.passes[flat.robust] > 600).all()

@@ -36,6 +36,28 @@ def test_a_stand_in_has_the_gradient_of_its_convolution(channels, kernel, stride
     torch.testing.assert_close(outputs_and_gradient(quicker(conv), images), outputs_and_gradient(conv, images))
 
 
+@settings(max_examples=40)
+@given(size=st.tuples(st.integers(1, 13), st.integers(1, 13)), outputs=st.integers(128, 131), bias=st.booleans())
+def test_winograds_method_gives_the_convolution_and_its_gradient(size, outputs, bias):
+    conv = nn.Conv2d(129, outputs, 3, padding=1, bias=bias).double().requires_grad_(False)
+    images, stand_in = torch.rand(16, 129, *size).double(), quicker(conv)
+    conv.weight.mul_(-2)
+    stand_in.refresh()
+    truth = outputs_and_gradient(lambda x: conv(x).relu_(), images)
+    conv.weight.zero_()  # Only the transformed kernel can give the answer now.
+    torch.testing.assert_close(outputs_and_gradient(lambda x: stand_in(x).relu_(), images), truth)
+
+
+@pytest.mark.parametrize(("precision", "exact"), [("float32", True), ("bfloat16", False)])
+def test_only_a_float32_copy_counts_as_exact(precision, exact):
+    torch.manual_seed(0)
+    model, images = tn.ReferenceModel(ARCHITECTURES["lenet"]((1, 16, 16), 5).eval()), torch.rand(8, 1, 16, 16)
+    model.examine(images)
+    with model.evaluating(images):
+        copy = model.stand_ins.fast_copy(images, precision, 0.03, differentiated=False)
+    assert (copy.precision, copy.error == 0) == (precision, exact)
+
+
 @pytest.mark.parametrize("name", ["lenet", "smallcnn", "resnet18", "preactresnet18"])
 def test_the_copy_of_a_network_has_its_logits_and_gradients(name):
     torch.manual_seed(0)

@@ -8,7 +8,7 @@ from torch import Tensor
 from tracenorm.attacks.gradient import Restarted
 from tracenorm.attacks.loop import Rule
 from tracenorm.attacks.loop.batch import Batch
-from tracenorm.attacks.loop.early_stopping import steps_to_cross
+from tracenorm.attacks.loop.early_stopping import steps_to_surface
 from tracenorm.attacks.loop.gradients import Reading
 from tracenorm.geometry import Region
 from tracenorm.geometry.ball import per_image
@@ -32,7 +32,7 @@ class AdaptiveStep(Rule):
     """
 
     def patience(self, region: Region) -> float:
-        return steps_to_cross(region, 2 * region.eps)
+        return steps_to_surface(region, 2 * region.eps)
 
     def begin(self, batch: Batch, start: Tensor) -> None:
         self.images = self.previous = self.best = batch.region.clip(start)

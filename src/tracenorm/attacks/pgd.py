@@ -10,7 +10,7 @@ from torch import Tensor
 from tracenorm.attacks.gradient import Restarted
 from tracenorm.attacks.loop import Rule
 from tracenorm.attacks.loop.batch import Batch
-from tracenorm.attacks.loop.early_stopping import steps_to_cross
+from tracenorm.attacks.loop.early_stopping import steps_to_surface
 from tracenorm.attacks.loop.gradients import Reading
 from tracenorm.attacks.loop.input_noise import InputNoise
 from tracenorm.geometry import LpBall, Region
@@ -34,7 +34,7 @@ class ProjectedStep(Rule):
     """Whether entries that point out of the pixel box give up their share of the step."""
 
     def patience(self, region: Region) -> float:
-        return steps_to_cross(region, self.size)
+        return steps_to_surface(region, self.size)
 
     def begin(self, batch: Batch, start: Tensor) -> None:
         self.images = batch.region.clip(start)

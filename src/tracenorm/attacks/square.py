@@ -25,6 +25,8 @@ _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 RACING_COPIES, CHECKPOINTS, OPTIMISM = 16, (64, 192, 576, 1728), 1.3
 COARSE_PROPOSALS = 200
 """Later proposals gain less than bfloat16's rounding error, so the reference model weighs them."""
+LATE_COPIES = 4
+"""Late proposals nearly all fail, so weighing a few at once loses little, and spares most calls of the model."""
 LEG_GROWTH, LATE_GAIN, LEAST_RISES = 1.3, 1.5, 10
 
 
@@ -44,19 +46,26 @@ def _exact(batch: Batch, tag: object = "fine") -> Batch:
 
 
 class RandomSearch(Rule):
-    """Keep a proposal if it raises the loss."""
+    """Keep a proposal if it raises the loss; of several `copies`, the best."""
 
     needs_gradient = False
-    copies = 1
-    """Each image stands in the batch this many times, and keeps the best of as many proposals a step."""
+    places: Tensor
+    """Which of the batch's images are still searched."""
 
     def search(self, batch: Batch, proposals: int) -> None:
         self._start(batch, self.first_guess(batch))
         self._leg(batch, min(proposals, COARSE_PROPOSALS))
+        batch = self._side_by_side(batch, LATE_COPIES)
         while self.proposed < proposals and len(self.places):
             if batch.search.stops_early and batch.criterion is margin:
                 self.take((~self._out_of_reach(proposals)).nonzero()[:, 0])
             self._leg(_exact(batch, self.proposed), min(proposals, ceil(LEG_GROWTH * self.proposed)))
+
+    def _side_by_side(self, batch: Batch, copies: int) -> Batch:
+        places = torch.cat([self.places + copy * len(batch.rows) for copy in range(copies)])
+        self.take(torch.arange(len(self.places), device=places.device).repeat(copies))
+        self.places, self.copies = places, copies
+        return batch.repeated(copies)
 
     def _out_of_reach(self, proposals: int) -> Tensor:
         """Where the margin lacks more than all of its rise so far, and half as much again, per tripling of the steps.

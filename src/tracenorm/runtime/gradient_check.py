@@ -20,7 +20,7 @@ from tracenorm.runtime.traits import ModelTraits
 
 SOUND = 0.95
 """The least cosine of a sound gradient."""
-STEADY, STEADY_POINTS = 0.35, 12
+STEADY = 0.35
 """The least cosine between the gradients at two points that lie within half a grey level of each other."""
 SEGMENTS, LENGTH, MOST_POINTS = 32, 0.9, 65
 QUICK_SEGMENTS, QUICK_LENGTH, QUICK_INTERVALS, QUICK_ERROR = 6, 1 / 32, 4, 0.15
@@ -141,6 +141,8 @@ class _Segments:
     def at(self, share: float) -> tuple[Tensor, Tensor]:
         """The logits at this share of the way, and the slope there."""
         logits, gradient = self.read(self.start + share * self.step)
+        if share == 0:
+            self._first_gradient = gradient
         self.slopes.append((gradient * self.step).sum((1, 2, 3)))
         return logits, self.slopes[-1]
 
@@ -148,11 +150,10 @@ class _Segments:
         """Ripples average out over many points, but an attack's step has only one gradient to go by."""
         if self.intervals == 1:
             return False
-        start, clean = self.start[:STEADY_POINTS], self.clean[:STEADY_POINTS]
         # Adversarial training can put a threshold just outside the ball, where no attack meets it.
-        inward = torch.where((start > clean) | (start == 1), -1, 1)
-        near = start + inward * self.noise.uniform(*start.shape[1:])[:STEADY_POINTS] * (0.5 / 255)
-        return bool(cosines(self.read(start)[1], self.read(near)[1]).median() < STEADY)
+        inward = torch.where((self.start > self.clean) | (self.start == 1), -1, 1)
+        near = self.start + inward * self.noise.uniform(*self.start.shape[1:]) * (0.5 / 255)
+        return bool(cosines(self._first_gradient, self.read(near)[1]).median() < STEADY)
 
     def read(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The logits and the gradient of their mix. A random model gets the same draws everywhere."""

@@ -45,7 +45,7 @@ class Runner:
     exact: bool = True
     """Whether TF32 is turned off."""
     error: float = 0.0
-    """How far its margins may lie from the reference model's."""
+    """How far its margins may lie from the reference model's, if that is more than rounding."""
     graphs: CudaGraphs | None = None
     _reentrant: bool = False
 

@@ -16,7 +16,7 @@ from tracenorm.runtime.margin_check import hides_margins
 from tracenorm.runtime.optimize.cuda_graphs import CudaGraphs
 from tracenorm.runtime.optimize.fast_copy import FastCopy
 from tracenorm.runtime.runner import Runner
-from tracenorm.runtime.traits import ModelTraits
+from tracenorm.runtime.traits import ROUNDING, ModelTraits
 
 MOST_BPDA_TRIES = 8
 SAME_COSINE = 0.999
@@ -133,7 +133,9 @@ class StandIns:
             faithful = faithful and (not differentiated or self._steps_alike(runner, images[:4], scale))
         except Exception:  # Whatever keeps a model from being copied, the model itself still serves, or raises it.
             return None
-        return replace(runner, error=error) if faithful else None
+        # An accelerator may turn to TF32 only on a larger batch.
+        is_exact = images.is_cpu and precision == "float32" and error <= ROUNDING * spread
+        return replace(runner, error=0 if is_exact else error) if faithful else None
 
     def _margin_error(self, copy: Runner, images: Tensor) -> list[float]:
         """The mean error of the copy's margins, and the mean spread of the logits."""

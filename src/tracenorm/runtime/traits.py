@@ -15,6 +15,8 @@ from tracenorm.runtime.snapshot import Snapshot
 
 ORDINARY_SPREADS = 1e-2, 1e6
 """Logits that lie closer together or further apart are read in units of a power of 1,000."""
+ROUNDING = 1e-5
+"""The share of the logits' spread by which float32 may move a margin."""
 RARE_DRAWS = 256
 """How many outputs of a model that draws random numbers must agree before it counts as deterministic."""
 
@@ -46,7 +48,7 @@ class ModelTraits:
 
     def rounding_error(self, logits: Tensor) -> Tensor:
         """How far another batch or kernel may move a margin."""
-        return 1e-5 * self.spread(logits) + 2 * torch.finfo(logits.dtype).eps * logits.amax(-1).abs()
+        return ROUNDING * self.spread(logits) + 2 * torch.finfo(logits.dtype).eps * logits.amax(-1).abs()
 
     def mismatch(self, logits: Tensor, others: Tensor) -> Tensor:
         """For each image, the most that any margin differs between two sets of logits."""

@@ -23,6 +23,8 @@ class Rule(ABC):
     """Whether `images` are candidates, which the loop should judge and keep."""
     stops_at_once = False
     """Whether a step after an image's success would spoil it, so that the loop must judge every step on any device."""
+    copies = 1
+    """How often each image stands in the batch. The step of each copy counts as one of the image's."""
     images: Tensor
     """The next iterate, inside the pixel box."""
     stuck: Tensor | None = None

@@ -14,12 +14,12 @@ STEADY = 0.75
 """The least cosine with the run's first gradient. On a non-concave loss the gradient turns, and the run goes on."""
 
 
-def steps_to_cross(region: Region, size: float) -> float:
+def steps_to_surface(region: Region, size: float) -> float:
     """The projected steps after which a steady gradient speaks for the whole ball.
 
     Only in Linf: elsewhere such steps spread thinly over the pixels, and pass by a model's thresholds.
     """
-    return ceil(2 * region.eps / size) if size and region.ball.name == "linf" else inf
+    return ceil(region.eps / size) if size and region.ball.name == "linf" else inf
 
 
 class EarlyStopping:

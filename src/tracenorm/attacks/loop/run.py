@@ -60,7 +60,7 @@ class _Run:
     def step(self, reading: Reading, step: int) -> None:
         rule, search, before = self.rule, self.search, self.rule.images
         rule.step(self.batch, reading, step, self.steps)
-        search.steps[self.batch.rows] += 1
+        search.steps[self.batch.rows] += rule.copies
         is_predictive = rule.needs_gradient and self.batch.softening is None
         saves_a_gradient = search.stops_early and is_predictive and rule.reports and step + 1 < self.steps
         if saves_a_gradient and before.is_cpu and search.anticipate(self.batch.rows, before, rule.images, reading):

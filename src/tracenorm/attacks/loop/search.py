@@ -62,10 +62,11 @@ class Search:
 
     @property
     def exact_runner(self) -> Runner:
-        """One with the model's own logits, and with its gradients or their BPDA."""
-        if isinstance(self.source.runner.forward, FastCopy):
+        """One with the model's own logits up to rounding, and with its gradients or their BPDA."""
+        runner = self.source.runner
+        if isinstance(runner.forward, FastCopy) and (runner.error or self.device.type != "cpu"):
             return self.model.stand_ins.graphed(self.verdict.reference)
-        return self.source.runner
+        return runner
 
     @property
     def gradients_are_sound(self) -> bool:

@@ -1,4 +1,4 @@
-"""Frozen convolutions for the two cases in which a CPU's own input gradient is slow."""
+"""Frozen convolutions for the cases in which a CPU's own kernels are slow."""
 
 from abc import ABC, abstractmethod
 from math import ceil, isqrt
@@ -8,14 +8,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad
 
+from tracenorm.runtime.optimize import winograd
 from tracenorm.runtime.optimize.watch import has_hooks
 
 LANES = 16
+WIDE, CHANNELS_PER_PIXEL, LEAST_TILES = 128, 4, 16
 _WORDS = {4: torch.int32, 8: torch.int64, 16: torch.complex128}
 
 
 class Frozen(nn.Module, ABC):
-    """A convolution that finds its input's gradient by a forward convolution with `kernel`."""
+    """A convolution that finds its input's gradient by itself, from `kernel`."""
 
     kernel: Tensor
 
@@ -27,6 +29,9 @@ class Frozen(nn.Module, ABC):
 
     def forward(self, images: Tensor) -> Tensor:
         return _Pass.apply(images, self)
+
+    def output(self, images: Tensor) -> Tensor:
+        return self.conv(images)
 
     @abstractmethod
     def refresh(self) -> None:
@@ -51,6 +56,10 @@ def quicker(conv: nn.Conv2d) -> Frozen | None:
         return Stem(conv)
     if usual and conv.groups == conv.in_channels == conv.out_channels and conv.stride == (2, 2):
         return StridedDepthwise(conv)
+    three_by_three = (conv.kernel_size, conv.stride, conv.padding, conv.groups) == ((3, 3), (1, 1), (1, 1), 1)
+    # Winograd's transforms would magnify bfloat16's rounding.
+    if usual and three_by_three and min(conv.weight.shape[:2]) >= WIDE and conv.weight.dtype != torch.bfloat16:
+        return Wide(conv)
     return None
 
 
@@ -94,11 +103,31 @@ class StridedDepthwise(Frozen):
         return conv2d(spread, self.kernel, None, 1, self.size - 1 - self.padding, 1, channels)
 
 
+class Wide(Frozen):
+    """Winograd's method, where the channels' products outweigh its transforms and reading its larger kernel."""
+
+    def refresh(self) -> None:
+        self.kernel = winograd.transformed(self.conv.weight)
+
+    def forward(self, images: Tensor) -> Tensor:
+        count, _, height, width = images.shape
+        is_small = CHANNELS_PER_PIXEL * max(height, width) <= min(self.kernel.shape[1:])
+        pays = is_small and count * winograd.tiles(height) * winograd.tiles(width) >= LEAST_TILES
+        return super().forward(images) if pays else self.conv(images)
+
+    def output(self, images: Tensor) -> Tensor:
+        output = winograd.convolve(images, self.kernel)
+        return output if self.conv.bias is None else output.add_(self.conv.bias[:, None, None])
+
+    def input_gradient(self, gradient: Tensor, height: int, width: int) -> Tensor:
+        return winograd.convolve(gradient, self.kernel, transposed=True)
+
+
 class _Pass(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, images: Tensor, layer: Frozen) -> Tensor:
         ctx.layer, ctx.size = layer, images.shape[2:]
-        return layer.conv(images.to(layer.kernel.dtype, memory_format=torch.channels_last))
+        return layer.output(images.to(layer.kernel.dtype, memory_format=torch.channels_last))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
