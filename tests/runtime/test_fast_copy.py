@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 import tracenorm as tn
 from tracenorm.models.architectures import ARCHITECTURES
-from tracenorm.runtime.optimize.convolutions import quicker
+from tracenorm.runtime.optimize.convolutions import Wide, quicker
 from tracenorm.runtime.optimize.fast_copy import FastCopy
 
 
@@ -40,7 +40,7 @@ def test_a_stand_in_has_the_gradient_of_its_convolution(channels, kernel, stride
 @given(size=st.tuples(st.integers(1, 13), st.integers(1, 13)), outputs=st.integers(128, 131), bias=st.booleans())
 def test_winograds_method_gives_the_convolution_and_its_gradient(size, outputs, bias):
     conv = nn.Conv2d(129, outputs, 3, padding=1, bias=bias).double().requires_grad_(False)
-    images, stand_in = torch.rand(16, 129, *size).double(), quicker(conv)
+    images, stand_in = torch.rand(16, 129, *size).double(), Wide(conv)
     conv.weight.mul_(-2)
     stand_in.refresh()
     truth = outputs_and_gradient(lambda x: conv(x).relu_(), images)

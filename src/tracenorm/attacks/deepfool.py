@@ -84,6 +84,6 @@ class DeepFool(MinimalAttack):
 
     def search(self, search: Search) -> None:
         batch = Batch.of(search, search.open_rows(), self.criterion)
-        # The model itself gives the distance to each boundary, which soon falls below a copy's rounding error.
+        # The distance to each boundary soon falls below bfloat16's error.
         batch = replace(batch, runner=search.exact_runner)
         run(batch, BoundaryStep(self.overshoot, self.candidates), self.steps, batch.region.clean)

@@ -131,7 +131,7 @@ class _Descent:
             self._run(SCATTER, runs, radii, runs.region.clean + per_image(radii) * runs.random_vertex())
 
     def refine(self, certain: BestSoFar) -> None:
-        """On the model itself. A fast copy only approximates its boundary, so a descent's examples are not certain."""
+        """With exact logits. A fast copy only approximates its boundary, so a descent's examples are not certain."""
         batch = replace(self.batch, runner=self.batch.search.exact_runner, criterion=losses.margin)
         radii, start, self.smallest = self.distances, self.smallest.images[batch.rows], certain
         self._run(REFINE, batch, radii, start)

@@ -24,7 +24,7 @@ from tracenorm.geometry.ball import per_image, ratio
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 RACING_COPIES, CHECKPOINTS, OPTIMISM = 16, (64, 192, 576, 1728), 1.3
 COARSE_PROPOSALS = 200
-"""Later proposals gain less than bfloat16's rounding error, so the reference model weighs them."""
+"""Later proposals gain less than bfloat16's rounding error, so exact logits weigh them."""
 LATE_COPIES = 4
 """Late proposals nearly all fail, so weighing a few at once loses little, and spares most calls of the model."""
 LEG_GROWTH, LATE_GAIN, LEAST_RISES = 1.3, 1.5, 10

@@ -98,6 +98,11 @@ class StandIns:
                 return self.graphed(self._sized(runner, images))
         return None
 
+    def exact_copy(self, images: Tensor) -> Runner | None:
+        """A CPU's float32 copy, if it differs by rounding alone. It is for a model that has a faithful copy."""
+        copy = self.fast_copy(images, "float32", 0, differentiated=False) if images.is_cpu else None
+        return None if copy is None or copy.error else copy
+
     def graphed(self, runner: Runner) -> Runner:
         """The runner with CUDA graphs, on a card that has them. It is for a model that has a faithful copy."""
         if not self._probes.is_cuda or self._traits.random or self._traits.state:

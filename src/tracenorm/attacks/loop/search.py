@@ -60,13 +60,13 @@ class Search:
         """How many classes could take a label's place."""
         return int(self.model.traits.live.sum()) - 1
 
-    @property
+    @cached_property
     def exact_runner(self) -> Runner:
         """One with the model's own logits up to rounding, and with its gradients or their BPDA."""
-        runner = self.source.runner
-        if isinstance(runner.forward, FastCopy) and (runner.error or self.device.type != "cpu"):
-            return self.model.stand_ins.graphed(self.verdict.reference)
-        return runner
+        stand_ins, clean = self.model.stand_ins, self.region.clean
+        if not isinstance(self.source.runner.forward, FastCopy):
+            return self.source.runner
+        return stand_ins.exact_copy(clean) or stand_ins.graphed(self.verdict.reference)
 
     @property
     def gradients_are_sound(self) -> bool:

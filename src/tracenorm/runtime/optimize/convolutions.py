@@ -57,8 +57,9 @@ def quicker(conv: nn.Conv2d) -> Frozen | None:
     if usual and conv.groups == conv.in_channels == conv.out_channels and conv.stride == (2, 2):
         return StridedDepthwise(conv)
     three_by_three = (conv.kernel_size, conv.stride, conv.padding, conv.groups) == ((3, 3), (1, 1), (1, 1), 1)
-    # Winograd's transforms would magnify bfloat16's rounding.
-    if usual and three_by_three and min(conv.weight.shape[:2]) >= WIDE and conv.weight.dtype != torch.bfloat16:
+    # Winograd's transforms would magnify bfloat16's rounding, and with AVX-512 the usual kernel is as quick.
+    suits = conv.weight.dtype != torch.bfloat16 and torch.backends.cpu.get_cpu_capability() == "AVX2"
+    if usual and three_by_three and suits and min(conv.weight.shape[:2]) >= WIDE:
         return Wide(conv)
     return None
 
