@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad
 
+from tracenorm.runtime.devices import native_bfloat16
 from tracenorm.runtime.optimize import winograd
 from tracenorm.runtime.optimize.watch import has_hooks
 
@@ -57,8 +58,8 @@ def quicker(conv: nn.Conv2d) -> Frozen | None:
     if usual and conv.groups == conv.in_channels == conv.out_channels and conv.stride == (2, 2):
         return StridedDepthwise(conv)
     three_by_three = (conv.kernel_size, conv.stride, conv.padding, conv.groups) == ((3, 3), (1, 1), (1, 1), 1)
-    # Winograd's transforms would magnify bfloat16's rounding, and with AVX-512 the usual kernel is as quick.
-    suits = conv.weight.dtype != torch.bfloat16 and torch.backends.cpu.get_cpu_capability() == "AVX2"
+    # Winograd's transforms would magnify bfloat16's rounding, and on a CPU with bfloat16 the usual kernel was quicker.
+    suits = conv.weight.dtype != torch.bfloat16 and not native_bfloat16("cpu")
     if usual and three_by_three and suits and min(conv.weight.shape[:2]) >= WIDE:
         return Wide(conv)
     return None
