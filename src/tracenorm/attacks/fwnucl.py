@@ -29,7 +29,7 @@ class FrankWolfeStep(Rule):
         self.keeps_last = self.schedule == "paper"
 
     def patience(self, region: Region) -> float:
-        return 1 if self.lipschitz is None else inf
+        return 3 if self.lipschitz is None else inf
 
     def begin(self, batch: Batch, start: Tensor) -> None:
         self.delta = start - batch.region.clean

@@ -41,7 +41,7 @@ class EarlyStopping:
             self._first_gradient = self._first_gradient[kept]
 
     def out_of_reach(self, batch: Batch, images: Tensor, reading: Reading, step: int) -> Tensor | None:
-        """Where the margin lacks more than twice the Frank-Wolfe gap plus a fifth of the linear gain across the ball.
+        """Where the margin lacks more than a few Frank-Wolfe gaps plus a fifth of the linear gain across the ball.
 
         The gap bounds what a concave loss can still gain. The factor and the fifth allow for one that is not concave.
         """
@@ -52,10 +52,9 @@ class EarlyStopping:
         region, gradient = batch.region, reading.gradient
         margin = reading.margin if batch.target_classes is None else batch.loss(reading.logits)
         vertex = region.clean.add(region.ball.oracle(gradient), alpha=region.eps)
-        if region.ball.name == "linf":
-            vertex = region.clip(vertex)
+        vertex, gaps = (region.clip(vertex), 2) if region.ball.name == "linf" else (vertex, 3)
         gap, gain = ((vertex - origin).mul_(gradient).sum((1, 2, 3)) for origin in (images, region.clean))
-        return (-margin > 2 * gap.abs() + 0.2 * gain) & (cosines(gradient, self._first_gradient) > STEADY)
+        return (-margin > gaps * gap.abs() + 0.2 * gain) & (cosines(gradient, self._first_gradient) > STEADY)
 
 
 def _is_triangular(number: int) -> bool:
