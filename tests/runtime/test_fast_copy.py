@@ -48,6 +48,11 @@ def test_winograds_method_gives_the_convolution_and_its_gradient(size, outputs, 
     torch.testing.assert_close(outputs_and_gradient(lambda x: stand_in(x).relu_(), images), truth)
 
 
+def test_mixed_precision_training_leaves_winograds_kernel_in_float32():
+    with torch.autocast("cpu", torch.bfloat16):
+        assert Wide(nn.Conv2d(4, 4, 3, padding=1)).kernel.dtype == torch.float32
+
+
 @pytest.mark.parametrize(("precision", "exact"), [("float32", True), ("bfloat16", False)])
 def test_only_a_float32_copy_counts_as_exact(precision, exact):
     torch.manual_seed(0)

@@ -28,7 +28,8 @@ def tiles(side: int) -> int:
 def transformed(weight: Tensor) -> Tensor:
     """From (outputs, inputs, 3, 3) weights to the (36, inputs, outputs) kernel."""
     both_axes = torch.kron(_powers(3), _powers(3)).to(weight)
-    return (both_axes @ weight.permute(2, 3, 1, 0).reshape(9, -1)).view(-1, weight.shape[1], len(weight))
+    with torch.autocast(weight.device.type, enabled=False):  # Training refreshes the kernel within its step.
+        return (both_axes @ weight.permute(2, 3, 1, 0).reshape(9, -1)).view(-1, weight.shape[1], len(weight))
 
 
 @cache
