@@ -37,8 +37,10 @@ def labelled(root, model, **settings):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_an_untidy_folder_reads_as_a_clean_one(tmp_path, monkeypatch, threads):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+def test_an_untidy_folder_reads_as_a_clean_one(tmp_path, request, threads):
+    before = torch.get_num_threads()
+    request.addfinalizer(lambda: torch.set_num_threads(before))
+    torch.set_num_threads(threads)
     picture, folder = Image.fromarray(GREY), tmp_path / "chat"
     fill(tmp_path, "chat/plain.png", "écureuil/ÉTÉ 猫.PNG", "écureuil/deep/er.Bmp")
     picture.save(folder / "grey.png")
